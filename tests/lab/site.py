@@ -1,0 +1,130 @@
+"""jobgpu installed in a lab as an admin would install it, with replayed GPUs."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from tests.lab.cluster import Lab, wait_until
+from tests.lab.machine import CHECKOUT, Process
+from tests.lab.settings import NODES
+
+JOBGPU = Path(sys.executable).with_name("jobgpu")
+TRACES = [
+    CHECKOUT / "jobgpu/demo/traces" / f"{name}.csv"
+    for name in ("training", "holds_memory", "bf16_matmul", "one_sm_spin")
+]
+
+
+class Site:
+    """Start one with `with Site.install(lab) as site`. Paths are the same inside and outside."""
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.folder = lab.folder / "site"
+        self.etc = self.folder / "etc"
+        self.config = self.etc / "config.toml"
+        self.state_dir = self.folder / "state"
+        self.database = self.state_dir / "jobgpu.db"
+        self.env = {"JOBGPU_CONFIG": str(self.config)}
+        self.slurm_lines = (
+            f"Prolog={self.etc}/prolog",
+            f"Epilog={self.etc}/epilog",
+            "PrologFlags=Alloc",
+        )
+        self._settings: dict[str, Any] = {}
+        self._processes: list[Process] = []
+
+    @classmethod
+    @contextmanager
+    def install(cls, lab: Lab, **settings: Any) -> Iterator["Site"]:
+        site = cls(lab)
+        site.etc.mkdir(parents=True)
+        try:
+            replay = {"source": "replay", "replay_traces": TRACES}
+            site._write({"state_dir": site.state_dir, "database": site.database, "gpu": replay})
+            site.configure(**settings)
+            site.configure_slurm()
+            yield site
+        finally:
+            site._remove()
+
+    def configure(self, **settings: Any) -> None:
+        """Merge settings into config.toml, as in `configure(mail={"domain": "example.org"})`.
+
+        An agent that already runs keeps its old settings until `stop_agents`.
+        """
+        self._write(settings)
+        self.jobgpu("install", "--dir", self.etc)
+
+    def configure_slurm(self, *lines: str) -> None:
+        """Set slurm.conf lines on top of the hooks', such as f"MailProg={site.etc}/mailprog"."""
+        replaced = {line.partition("=")[0] for line in lines}
+        ours = [line for line in self.slurm_lines if line.partition("=")[0] not in replaced]
+        self.lab.configure(*ours, *lines)
+
+    def jobgpu(
+        self,
+        *arguments: object,
+        user: str = "root",
+        env: Mapping[str, str] | None = None,
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        environment = {**self.env, **(env or {})}
+        return self.lab.run(JOBGPU, *arguments, user=user, env=environment, check=check)
+
+    def json(self, *arguments: object, user: str = "root") -> Any:
+        return json.loads(self.jobgpu(*arguments, "--format", "json", user=user).stdout)
+
+    def spawn(self, *arguments: object, user: str = "root", **options: Any) -> Process:
+        """Start a jobgpu command that keeps running, such as `serve`. It ends with the site."""
+        self._processes.append(
+            self.lab.spawn(JOBGPU, *arguments, user=user, env=self.env, **options)
+        )
+        return self._processes[-1]
+
+    def wait_stored(self, job: str, devices: int = 1) -> dict[str, Any]:
+        """Wait until `show` has the job as ended, with that many devices, and return its JSON."""
+
+        def stored() -> dict[str, Any] | None:
+            shown = self.jobgpu("show", job, "--format", "json", check=False)
+            run = json.loads(shown.stdout) if shown.returncode == 0 else None
+            return run if run and run["end"] and len(run["devices"]) >= devices else None
+
+        return wait_until(stored, f"job {job} to be stored")
+
+    def stop_agents(self) -> None:
+        for node in NODES:
+            if any(self.state_dir.glob(f"**/{node}")):
+                self.jobgpu("agent", "stop", "--node", node, check=False)
+
+    def agent_pids(self) -> list[int]:
+        """The agents' processes, as numbered inside the lab: signal them with `lab.run("kill", ...)`."""
+        found = self.lab.run("pgrep", "--full", r"python.*jobgpu.*(agent|node\.)", check=False)
+        return [int(pid) for pid in found.stdout.split()]
+
+    def _write(self, settings: Mapping[str, Any]) -> None:
+        for key, value in json.loads(json.dumps(settings, default=str)).items():
+            if isinstance(value, dict):
+                self._settings.setdefault(key, {}).update(value)
+            else:
+                self._settings[key] = value
+        self.config.write_text(tomlkit.dumps(self._settings))
+
+    def _remove(self) -> None:
+        self.lab.reset()
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+        if self._settings:
+            self._write({})  # a test may have broken the file on purpose
+            self.stop_agents()
+        for pid in self.agent_pids():  # one that is frozen does not heed `agent stop`
+            self.lab.run("kill", "-KILL", pid, check=False)
+        shutil.rmtree(self.folder)
