@@ -1,0 +1,3 @@
+from jobgpu.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pure functions from stored summaries to figures and findings."""

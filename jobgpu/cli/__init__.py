@@ -1,0 +1,60 @@
+"""The command line. Each command's module is imported when it is called, to keep starts quick."""
+
+import importlib
+from typing import Any
+
+import click
+
+from jobgpu import __version__
+from jobgpu.errors import JobgpuError
+
+# A command is the function NAME_command in its module.
+SECTIONS = {
+    "Jobs": {"show": "show", "list": "listing", "top": "top", "report": "report", "run": "run"},
+    "Accounting": {
+        "usage": "usage",
+        "sql": "sql",
+        "month": "month",
+        "excuse": "excuse",
+        "import": "importing",
+    },
+    "Mail": {"mail": "mail", "guard": "guard"},
+    "Set-up": {"demo": "demo", "install": "install", "uninstall": "install", "doctor": "doctor"},
+    "Services": {"agent": "agent", "collect": "collect", "serve": "collect", "db": "db"},
+}
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"jobgpu.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in section}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name, cmd.get_short_help_str(64)) for name, cmd in commands.items() if cmd]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except JobgpuError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="jobgpu")
+def main() -> None:
+    """Where each of a Slurm cluster's GPU-hours went, and what to change.
+
+    Settings are read from $JOBGPU_CONFIG, or else /etc/jobgpu/config.toml.
+    """

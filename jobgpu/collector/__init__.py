@@ -1,0 +1,1 @@
+"""The database's only writer, and the way to it from other machines."""

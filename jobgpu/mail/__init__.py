@@ -1,0 +1,1 @@
+"""Mail to users, and the guard against idle jobs."""

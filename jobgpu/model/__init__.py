@@ -1,0 +1,1 @@
+"""Plain data and its arithmetic, with no I/O."""

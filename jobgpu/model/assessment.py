@@ -1,0 +1,119 @@
+"""What analysis makes of a run."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
+
+Basis = Literal["sm_active", "gpu_util"]
+Severity = Literal["info", "warning", "critical"]
+
+
+class Use(Struct, frozen=True, kw_only=True):
+    """The figures that a device and a whole run both have."""
+
+    device_hours: float
+    breakdown: Breakdown
+    """In GPU-hours."""
+    wasted_gpu_hours: float
+    """Idle hours that can be held against the user: on suspect readings, only `empty`."""
+    gpu_util: float | None
+    gpu_util_hours: float
+    """The GPU-hours over which `gpu_util` is the mean: its weight in any total."""
+    sm_active: float | None
+    sm_active_hours: float
+    energy_j: float | None
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.breakdown.total
+
+    @property
+    def idle_gpu_hours(self) -> float:
+        return self.breakdown.unused
+
+    @property
+    def coverage(self) -> float | None:
+        return self.breakdown.measured / self.gpu_hours if self.gpu_hours else None
+
+    @property
+    def efficiency_basis(self) -> Basis | None:
+        """SM activity, unless it is known for less than half as long as GPU-Util."""
+        if self.sm_active is not None and self.sm_active_hours >= self.gpu_util_hours / 2:
+            return "sm_active"
+        return None if self.gpu_util is None else "gpu_util"
+
+    @property
+    def efficiency(self) -> float | None:
+        return self.sm_active if self.efficiency_basis == "sm_active" else self.gpu_util
+
+
+class DeviceFigures(Use, frozen=True, kw_only=True):
+    node: str | None
+    summary: Summary
+    """Empty for a device that Slurm allocated and no node reported."""
+    offset_s: float = 0.0
+    """From the run's start to that of the record, from which the summary's times count."""
+
+    @property
+    def estimated(self) -> bool:
+        """The activity figures are not this device's alone."""
+        mig = self.summary.device.mig
+        return self.summary.sharing is not None or (mig is not None and mig.shares_readings)
+
+    @property
+    def energy_estimated(self) -> bool:
+        return self.energy_j is not None and self.summary.share < 1
+
+
+class Figures(Use, frozen=True, kw_only=True):
+    devices: tuple[DeviceFigures, ...]
+    missing_nodes: tuple[str, ...] = ()
+    """Nodes that Slurm lists and that sent no record, where devices are unaccounted for."""
+
+    @property
+    def estimated(self) -> bool:
+        return any(device.estimated for device in self.devices)
+
+    @property
+    def energy_estimated(self) -> bool:
+        return any(device.energy_estimated for device in self.devices)
+
+    @property
+    def suspect(self) -> bool:
+        return any(device.summary.suspect for device in self.devices)
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    id: str
+    severity: Severity
+    gpu_hours_at_stake: float
+    message: str
+    fix: str
+    evidence: dict[str, float | str | None] = {}
+    commands: tuple[str, ...] = ()
+    """Lines to type or to put in the job script."""
+    help_url: str | None = None
+    users_fault: bool = True
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """A kind of device that jobs at this site have been given."""
+
+    cluster: str
+    gres_type: str
+    partition: str | None
+    model: str | None
+    mig_profile: str | None
+    memory_total_bytes: int
+    share: float
+
+
+class Assessment(Struct, frozen=True, kw_only=True):
+    run: Run
+    figures: Figures
+    findings: tuple[Finding, ...]
+    """Ranked by the hours at stake."""

@@ -1,0 +1,38 @@
+"""What a source saw of one device since it last looked."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Process(Struct, frozen=True):
+    pid: int
+    memory_bytes: int | None = None
+    util: float | None = None
+    """From other windows than the device's figure, so fit only for dividing that."""
+
+
+class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Literal["xid", "health", "leftover_process", "leftover_memory", "foreign_process"]
+    message: str
+    code: int | None = None
+    """The Xid, DCGM's error code or the process id."""
+    serious: bool = False
+    """The card should not take more jobs until someone has looked at it."""
+    at_s: float = 0.0
+    """After the record's start. Sources leave it to the summariser."""
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    source: str
+    values: dict[str, float]
+    """By metric name, in the catalogue's units. Impossible values may stay in: they are counted."""
+    missing: dict[str, str] = {}
+    """The reason for each metric that has no value."""
+    processes: tuple[Process, ...] | None = None
+    """None where processes cannot be seen."""
+    counters: dict[str, float] = {}
+    """Running totals, by the names in `COUNTERS`. A MIG instance has its card's."""
+    incidents: tuple[Incident, ...] = ()
+    invalid: int = 0
+    """How many blanks the source dropped by itself."""

@@ -1,0 +1,80 @@
+"""A record is one run on one node. It never changes, so it is safe to deliver twice."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from jobgpu.errors import JobgpuError
+from jobgpu.model.summary import Summary
+
+VERSION = 1
+MAX_RECORD_BYTES = 1 << 20
+
+Time = Annotated[float, Meta(ge=0, lt=1e10)]
+JobId = Annotated[int, Meta(ge=0, lt=1 << 32)]
+Count = Annotated[int, Meta(ge=0, lt=1 << 32)]
+Ending = Literal["running", "epilog", "no_prolog", "no_epilog", "imported"]
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    ending: Ending
+    """`running` marks a snapshot. Any later record with its id replaces it, and so does the
+    real end of a run that was closed with `no_epilog`."""
+    cluster: str
+    node: str
+    job_id: JobId
+    """Slurm's raw id."""
+    start: Time
+    """The prolog, in seconds since 1970."""
+    end: Time
+    """`start` plus the time on a clock that never steps."""
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    name: str | None = None
+    """Hooks never know it, but importers and `jobgpu run` do."""
+    slurm_start: Time | None = None
+    slurm_end: Time | None = None
+    restart_count: Count | None = None
+    """As the prolog saw it: Slurm raises it before the first run's epilog."""
+    node_count: Count | None = None
+    simulated: bool = False
+    devices_uncertain: bool = False
+    """The job may have had more devices on this node than are listed."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the report, on what kept the measurement from being whole."""
+    summaries: tuple[Summary, ...] = ()
+
+
+class BadRecord(JobgpuError):
+    pass
+
+
+class NewerRecord(JobgpuError):
+    """From a later release. It is to be kept until this one is upgraded."""
+
+
+class _Versioned(Struct):
+    version: int
+
+
+def encode_record(record: Record) -> bytes:
+    return msgspec.json.encode(record)
+
+
+def decode_record(data: bytes) -> Record:
+    if len(data) > MAX_RECORD_BYTES:
+        raise BadRecord(f"the record has {len(data)} bytes, and the limit is {MAX_RECORD_BYTES}")
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version > VERSION:
+            raise NewerRecord(f"the record has version {version}: upgrade jobgpu here to read it")
+        record = msgspec.json.decode(data, type=Record)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise BadRecord(f"not a jobgpu record: {error}") from error
+    if record.end < record.start:
+        raise BadRecord("the record ends before it starts")
+    return record

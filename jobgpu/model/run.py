@@ -1,0 +1,90 @@
+"""A run is one start of a job: a cluster, a raw job id and a start time."""
+
+from msgspec import Struct
+
+from jobgpu.model.record import Record
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """All but the first three fields are None or empty while unknown."""
+
+    cluster: str
+    job_id: int
+    start: float
+    end: float | None = None
+    """None while it runs."""
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    name: str | None = None
+    state: str | None = None
+    """Slurm's first word, such as `CANCELLED`."""
+    exit_code: str | None = None
+    array_job_id: int | None = None
+    array_task_id: int | None = None
+    het_job_id: int | None = None
+    het_offset: int | None = None
+    restart_count: int | None = None
+    interactive: bool | None = None
+    suspended_s: float = 0.0
+    time_limit_s: float | None = None
+    node_count: int | None = None
+    nodes: tuple[str, ...] = ()
+    """As Slurm lists them."""
+    gpus: dict[str, int] = {}
+    """Devices that Slurm allocated, by GRES type. The type of the rest is ''."""
+    shared_gpus: float | None = None
+    """Shards or MPS that Slurm allocated, in whole cards."""
+    cpus: int | None = None
+    cpu_time_s: float | None = None
+    host_memory_bytes: int | None = None
+    host_memory_peak_bytes: int | None = None
+    reconciled: bool = False
+    """Slurm has given its last word on this run."""
+    records: tuple[Record, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """The id as squeue and sacct print it."""
+        if self.array_job_id is not None and self.array_task_id is not None:
+            return f"{self.array_job_id}_{self.array_task_id}"
+        if self.het_job_id is not None and self.het_offset is not None:
+            return f"{self.het_job_id}+{self.het_offset}"
+        return str(self.job_id)
+
+    @property
+    def until(self) -> float:
+        """The end, or for a running job the last moment that anything is known of."""
+        if self.end is not None:
+            return self.end
+        return max([self.start, *(record.end for record in self.records)])
+
+    @property
+    def elapsed_s(self) -> float:
+        return max(0.0, self.until - self.start - self.suspended_s)
+
+    @property
+    def simulated(self) -> bool:
+        return any(record.simulated for record in self.records)
+
+
+def run_of(record: Record) -> Run:
+    """What one record alone tells of its run."""
+    running = record.ending == "running"
+    start = record.start if record.slurm_start is None else record.slurm_start
+    return Run(
+        cluster=record.cluster,
+        job_id=record.job_id,
+        start=start,
+        end=None if running else max(start, record.slurm_end or record.end),
+        user=record.user,
+        account=record.account,
+        partition=record.partition,
+        name=record.name,
+        state="RUNNING" if running else None,
+        restart_count=record.restart_count,
+        node_count=record.node_count,
+        records=(record,),
+    )

@@ -1,0 +1,94 @@
+"""What one device did during one run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.device import Device
+from jobgpu.model.reading import Incident
+from jobgpu.model.timeline import Timeline
+
+Suspicion = Literal["above_one", "mixed_mig_layout", "stuck_at_zero"]
+Sharing = Literal["shard", "mps"]
+
+
+class MetricSummary(Struct, frozen=True, array_like=True):
+    """Weighted by time. A figure is None where an imported file does not give it."""
+
+    measured_s: float
+    mean: float | None
+    min: float | None = None
+    max: float | None = None
+    p50: float | None = None
+    p95: float | None = None
+
+
+class Lately(Struct, frozen=True, kw_only=True):
+    """The present state of a device whose job still runs."""
+
+    values: dict[str, float]
+    """The timeline's metrics, averaged over about the last 15 s."""
+    processes: int | None
+    reading_age_s: float
+    """From the last valid reading to the record's end."""
+    idle_s: float
+    """Since the last activity, or the start."""
+    idle_measured_s: float
+    """The part of `idle_s` that has readings."""
+    idle_power_w: float | None
+    """The card's highest 15 s average in that time, once the last work's draw had faded."""
+
+
+class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    device: Device
+    share: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    gres_type: str | None = None
+    sharing: Sharing | None = None
+    """If set, activity metrics are this job's estimated part of the whole card's."""
+    sources_s: dict[str, float] = {}
+    """Measured time, by source."""
+    metrics: dict[str, MetricSummary] = {}
+    missing: dict[str, str] = {}
+    """Why a metric has no value, or lacked one for part of the time."""
+    breakdown_s: Breakdown = Breakdown()
+    """Measured seconds of the device, or of the job's share of a shared card."""
+    first_active_s: float | None = None
+    """After the record's start. A reading is active from 1 % of GPU-Util or SM activity."""
+    last_active_s: float | None = None
+    active_s: float = 0.0
+    """The time of all active readings."""
+    bursts: int = 0
+    """How often an active reading followed an idle one, or came first."""
+    energy_j: float | None = None
+    """The card's energy times `share`."""
+    energy_basis: Literal["counter", "power"] | None = None
+    counters: dict[str, float] = {}
+    """The rise of the card's other counters."""
+    process_peak_bytes: int | None = None
+    """The most memory that the job's processes held at once."""
+    peak_processes: int | None = None
+    incidents: tuple[Incident, ...] = ()
+    suspect: tuple[Suspicion, ...] = ()
+    invalid_values: int = 0
+    dcgm_stats: dict[str, float] = {}
+    """DCGM's own job stats, where they are valid, as a cross-check."""
+    timeline: Timeline | None = None
+    """On a MIG instance its `gpu_util` series is graphics-engine activity."""
+    lately: Lately | None = None
+
+    @property
+    def source(self) -> str | None:
+        return max(self.sources_s, key=self.sources_s.__getitem__, default=None)
+
+    @property
+    def util_metric(self) -> str:
+        """MIG has no GPU-Util, and graphics-engine activity stands in for it."""
+        stands_in = "gpu_util" not in self.metrics and "graphics_active" in self.metrics
+        return "graphics_active" if stands_in else "gpu_util"
+
+    def mean(self, name: str) -> float | None:
+        return self.metrics[name].mean if name in self.metrics else None
+
+    def peak(self, name: str) -> float | None:
+        return self.metrics[name].max if name in self.metrics else None

@@ -1,0 +1,1 @@
+"""What runs on a compute node: the hooks' client, the agent and the outbox."""

@@ -1,0 +1,50 @@
+"""Running Slurm's commands."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.errors import JobgpuError
+
+_USUAL_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin")
+
+
+class SlurmError(JobgpuError):
+    pass
+
+
+def find_command(config: SlurmConfig, name: str) -> str:
+    path = os.pathsep.join([*config.bin_dirs, *os.get_exec_path(), *_USUAL_DIRS])
+    found = shutil.which(name, path=path)
+    if found is None:
+        raise SlurmError(f"{name} was not found: add its folder to slurm.bin_dirs")
+    return found
+
+
+def run_slurm(
+    config: SlurmConfig,
+    name: str,
+    *arguments: str,
+    timeout_s: float = 30,
+    env: Mapping[str, str] | None = None,
+    with_stderr: bool = False,
+) -> str:
+    """The command's output. Job names need not be UTF-8, so other bytes come as `\\xNN`."""
+    try:
+        done = subprocess.run(
+            [find_command(config, name), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout_s,
+            env={**os.environ, **(env or {})},
+        )
+    except subprocess.TimeoutExpired as error:
+        raise SlurmError(f"{name} gave no answer within {timeout_s:g} s") from error
+    except OSError as error:
+        raise SlurmError(f"{name} could not be run: {error.strerror}") from error
+    out, err = (text.decode(errors="backslashreplace") for text in (done.stdout, done.stderr))
+    if done.returncode:
+        raise SlurmError(f"{name} failed: {(err or out).strip()[-500:]}")
+    return out + err if with_stderr else out

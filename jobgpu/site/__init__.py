@@ -1,0 +1,1 @@
+"""Installing jobgpu at a site, and checking it."""
