@@ -1,0 +1,118 @@
+"""From a run's summaries to its figures."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import cycle
+
+from msgspec.structs import replace
+
+from jobgpu.model.assessment import DeviceFigures, Figures
+from jobgpu.model.breakdown import Breakdown, add_up
+from jobgpu.model.device import Device, mig_named
+from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
+
+HOUR_S = 3600.0
+
+
+def figures_of(run: Run) -> Figures:
+    elapsed_s = run.elapsed_s
+    devices = [
+        _device_figures(summary, record.node, elapsed_s, run.suspended_s, record.start - run.start)
+        for record in run.records
+        for summary in record.summaries
+    ]
+    unreported = list(_unreported(run, [device.summary for device in devices]))
+    reported_nodes = {record.node for record in run.records}
+    missing_nodes = [node for node in run.nodes if node not in reported_nodes] if unreported else []
+    nodes = cycle(missing_nodes or (run.nodes if len(run.nodes) == 1 else [None]))
+    devices += [_device_figures(summary, next(nodes), elapsed_s, 0, 0) for summary in unreported]
+    energies = [device.energy_j for device in devices if device.energy_j is not None]
+    return Figures(
+        devices=tuple(devices),
+        missing_nodes=tuple(missing_nodes),
+        device_hours=sum(device.device_hours for device in devices),
+        breakdown=add_up(device.breakdown for device in devices),
+        wasted_gpu_hours=sum(device.wasted_gpu_hours for device in devices),
+        gpu_util=weighted_mean((device.gpu_util, device.gpu_util_hours) for device in devices),
+        gpu_util_hours=sum(device.gpu_util_hours for device in devices),
+        sm_active=weighted_mean((device.sm_active, device.sm_active_hours) for device in devices),
+        sm_active_hours=sum(device.sm_active_hours for device in devices),
+        energy_j=sum(energies) if energies else None,
+    )
+
+
+def weighted_mean(pairs: Iterable[tuple[float | None, float]]) -> float | None:
+    """Of (value, weight) pairs. Unknown values count for nothing."""
+    total = weights = 0.0
+    for value, weight in pairs:
+        if value is not None:
+            total += value * weight
+            weights += weight
+    return min(1.0, total / weights) if weights else None
+
+
+def _unreported(run: Run, reported: list[Summary]) -> Iterator[Summary]:
+    """An empty summary for each device that Slurm allocated and no record lists."""
+    if run.shared_gpus and not reported:
+        cards = -int(-run.shared_gpus // 1)
+        for _ in range(cards):
+            yield Summary(device=Device(uuid=None), share=run.shared_gpus / cards, sharing="shard")
+    lacking = sum(run.gpus.values()) - sum(summary.sharing is None for summary in reported)
+    if lacking <= 0:
+        return
+    types = Counter(run.gpus) - Counter(summary.gres_type or "" for summary in reported)
+    for gres_type in list(types.elements())[:lacking]:
+        device = Device(uuid=None, mig=mig_named(gres_type))
+        yield Summary(device=device, share=device.share, gres_type=gres_type or None)
+
+
+def _device_figures(
+    summary: Summary, node: str | None, elapsed_s: float, suspended_s: float, offset_s: float
+) -> DeviceFigures:
+    seconds = _without_suspension(summary.breakdown_s, elapsed_s, suspended_s)
+    removed_s = summary.breakdown_s.measured - seconds.measured
+    if seconds.measured > elapsed_s:  # Slurm counts whole seconds, and ends a job before its epilog
+        seconds = seconds.scaled(elapsed_s / seconds.measured)
+    seconds = replace(seconds, unmeasured=max(0.0, elapsed_s - seconds.measured))
+    hours_a_second = summary.share / HOUR_S
+    hours = seconds.scaled(hours_a_second)
+    gpu_util, util_s = _mean(summary, summary.util_metric, removed_s)
+    sm_active, sm_s = _mean(summary, "sm_active", removed_s)
+    return DeviceFigures(
+        node=node,
+        summary=summary,
+        offset_s=offset_s,
+        device_hours=elapsed_s / HOUR_S,
+        breakdown=hours,
+        wasted_gpu_hours=hours.empty if summary.suspect else hours.unused,
+        gpu_util=gpu_util,
+        gpu_util_hours=min(util_s, elapsed_s) * hours_a_second,
+        sm_active=sm_active,
+        sm_active_hours=min(sm_s, elapsed_s) * hours_a_second,
+        energy_j=summary.energy_j,
+    )
+
+
+def _without_suspension(measured: Breakdown, elapsed_s: float, suspended_s: float) -> Breakdown:
+    """The agent reads on through a suspension, which is no allocated time and looks idle."""
+    excess_s = min(suspended_s, measured.measured - elapsed_s)
+    for part in ("held", "idle", "empty"):
+        if excess_s <= 0:
+            break
+        taken_s = min(excess_s, getattr(measured, part))
+        measured = replace(measured, **{part: getattr(measured, part) - taken_s})
+        excess_s -= taken_s
+    return measured
+
+
+def _mean(summary: Summary, name: str, removed_s: float) -> tuple[float | None, float]:
+    """A ratio's mean over the device's share, at most 1, and the seconds behind it."""
+    metric = summary.metrics.get(name)
+    if metric is None or metric.mean is None or metric.measured_s <= removed_s:
+        return None, 0.0
+    seconds = metric.measured_s - removed_s
+    mean = metric.mean * metric.measured_s / seconds if removed_s else metric.mean
+    if summary.sharing and summary.share:
+        mean /= summary.share
+    return min(1.0, mean), seconds

@@ -1,0 +1,71 @@
+"""Choosing rows. Every query of runs or totals takes its condition from here, and so this is the
+one place that keeps people to their own jobs.
+"""
+
+from typing import Any
+
+from jobgpu.model.selection import JobRef, Selection, Viewer
+from jobgpu.store.database import Database
+
+Condition = tuple[str, list[Any]]
+
+_COLUMNS = {
+    "users": "user",
+    "accounts": "account",
+    "partitions": "partition",
+    "clusters": "cluster",
+    "states": "state",
+}
+
+
+def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condition:
+    """The rows of `table` that the viewer may see and the selection names, whatever their time."""
+    terms, values = ["1"], list[Any]()
+    if not viewer.sees_all:
+        terms.append(f"({table}.user = ? OR {table}.account IN ({_marks(viewer.accounts)}))")
+        values += [viewer.user, *viewer.accounts]
+    for field, column in _COLUMNS.items():
+        if wanted := getattr(selection, field):
+            terms.append(f"{table}.{column} IN ({_marks(wanted)})")
+            values += wanted
+    return " AND ".join(terms), values
+
+
+def visible_runs(viewer: Viewer, selection: Selection) -> Condition:
+    """As `visible`, and overlapping the selection's time."""
+    sql, values = visible(viewer, selection)
+    if selection.since is not None:
+        sql += " AND (runs.end >= ? OR runs.end IS NULL)"
+        values.append(selection.since)
+    if selection.until is not None:
+        sql += " AND runs.start < ?"
+        values.append(selection.until)
+    return sql, values
+
+
+def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[int]:
+    """Every run that goes by that id, newest first. A bare id covers its array or het job."""
+    if job.array_task_id is not None:
+        named, ids = "array_job_id = ? AND array_task_id = ?", [job.job_id, job.array_task_id]
+    elif job.het_offset is not None:
+        named, ids = "het_job_id = ? AND het_offset = ?", [job.job_id, job.het_offset]
+    else:
+        named, ids = "job_id = ? OR array_job_id = ? OR het_job_id = ?", [job.job_id] * 3
+    where, values = visible_runs(viewer, selection)
+    rows = db.execute(
+        f"""SELECT id FROM runs NOT INDEXED
+            WHERE id IN (SELECT id FROM runs WHERE {named}) AND {where}
+            ORDER BY start DESC, id DESC""",
+        [*ids, *values],
+    )
+    return [key for (key,) in rows]
+
+
+def keys_of_running(db: Database, viewer: Viewer, selection: Selection) -> list[int]:
+    where, values = visible_runs(viewer, selection)
+    rows = db.execute(f"SELECT id FROM runs WHERE end IS NULL AND {where} ORDER BY start", values)
+    return [key for (key,) in rows]
+
+
+def _marks(values: tuple[str, ...]) -> str:
+    return ", ".join("?" * len(values))
