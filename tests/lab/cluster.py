@@ -142,7 +142,8 @@ class Lab(Machine):
         """Requeue a running job, and spare it Slurm's wait before the next run."""
         self.run("scontrol", "requeue", job)
         wait_until(lambda: "COMPLETING" not in self.states(job), f"job {job} to be requeued")
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        # slurmd refuses a run that starts in the second in which it ended the last one.
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+1", check=False)
 
     def drained(self) -> dict[str, str]:
         """The nodes that are drained or down, with Slurm's reason."""
@@ -195,7 +196,7 @@ class Lab(Machine):
     def logs(self) -> str:
         """The last lines of each daemon's log."""
         return "\n".join(
-            f"--- {path.name}\n" + "\n".join(path.read_text(errors="replace").splitlines()[-15:])
+            f"--- {path.name}\n" + "\n".join(path.read_text(errors="replace").splitlines()[-8:])
             for path in sorted((self.folder / "log").glob("*.out"))
         )
 
@@ -259,7 +260,13 @@ class Lab(Machine):
     def _wait_for_port(self, port: int) -> None:
         listening = re.compile(rf":{port:04X} 0+:0000 0A")
         table = Path(f"/proc/{self._pid}/net/tcp")
-        wait_until(lambda: listening.search(table.read_text()), f"a server on port {port}")
+
+        def ready() -> bool:
+            dead = [name for name, daemon in self._daemons.items() if daemon.poll() is not None]
+            assert not dead, f"{dead} exited:\n{self.logs()}"
+            return bool(listening.search(table.read_text()))
+
+        wait_until(ready, f"a server on port {port}")
 
     def _registered(self, nodes: list[str]) -> bool:
         for node in nodes:

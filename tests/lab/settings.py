@@ -45,7 +45,7 @@ def conf_path(node: str) -> str:
 
 
 def slurm_conf(folder: Path, version: Version, extra: tuple[str, ...] = ()) -> str:
-    """A `Key=value` in `extra` replaces the lab's own line for that key."""
+    """A `Key=value` in `extra` replaces the lab's own line for that key; `Key=` drops it."""
     scheduling = "bf_interval=1,sched_interval=1,batch_sched_delay=0,sched_min_interval=0"
     if version >= (24, 5):
         scheduling += ",requeue_delay=1"
@@ -84,7 +84,8 @@ def slurm_conf(folder: Path, version: Version, extra: tuple[str, ...] = ()) -> s
         "CPUs=8 Sockets=1 CoresPerSocket=8 ThreadsPerCore=1 RealMemory=4000"
         for index, (node, gres) in enumerate(zip(NODES, _GRES, strict=True))
     ]
-    return "\n".join([*lines, "PartitionName=gpu Nodes=n[1-4] Default=YES State=UP", *extra, ""])
+    lines.append("PartitionName=gpu Nodes=n[1-4] Default=YES State=UP")
+    return "\n".join([*lines, *(line for line in extra if not line.endswith("=")), ""])
 
 
 def _slurmdbd_conf(folder: Path) -> str:
