@@ -1,0 +1,79 @@
+"""One pass of the collector: steps that each run whatever became of the others."""
+
+import fcntl
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobgpu.collector.intake import take_in
+from jobgpu.collector.spool import Tally, drain, sweep
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.store.database import Database, open_database
+
+Step = Callable[[Database, Config, float], bool | None]
+"""Returns True while it has work that must wait for a later pass."""
+
+SLURM_STEPS: dict[str, Step] = {}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    records: Tally = field(default_factory=Tally)
+    failures: dict[str, str] = field(default_factory=dict)
+    """The reason, by step."""
+    waiting: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return not (self.waiting or self.failures or self.records["later"])
+
+
+def folders_to_drain(config: Config) -> list[Path]:
+    if config.deliver_to == "local":
+        return sorted(Path(config.state_dir).glob("*/outbox"))
+    return [Path(config.deliver_to)] if config.deliver_to.startswith("/") else []
+
+
+def run_pass(
+    config: Config,
+    folders: list[Path],
+    steps: Mapping[str, Step],
+    clock: Callable[[], float] = time.time,
+) -> Outcome:
+    outcome = Outcome()
+    with open_database(config.database, write=True) as db:
+        for folder in folders:
+            with _surviving(f"records in {folder}", outcome):
+                outcome.records += drain(
+                    folder, lambda batch: take_in(db, config, [*batch.values()])
+                )
+                sweep(folder, clock())
+        # Passes take turns, or two could send the same mail. Records need not wait for that.
+        with _turn(Path(f"{config.database}.lock")):
+            for name, step in steps.items():
+                with _surviving(name, outcome):
+                    outcome.waiting |= bool(step(db, config, clock()))
+    return outcome
+
+
+@contextmanager
+def _surviving(name: str, outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        outcome.failures[name] = str(error)
+        log.error("%s: %s", name, error, exc_info=not isinstance(error, JobgpuError | OSError))
+
+
+@contextmanager
+def _turn(lock: Path) -> Iterator[None]:
+    lock.touch(0o600)
+    with lock.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,17 @@
+"""What the collector says of each record that it is handed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+MAX_BATCH_RECORDS = 200
+MAX_BATCH_BYTES = 4 << 20
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True):
+    status: Literal["accepted", "later", "rejected"]
+    """`accepted` means on disk, now or before. With `later` the sender keeps the record."""
+    reason: str = ""
+
+
+ACCEPTED = Receipt("accepted")

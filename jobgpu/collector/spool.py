@@ -1,0 +1,113 @@
+"""Emptying a folder of records: a node's outbox, or the shared folder."""
+
+import logging
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from jobgpu.collector.receipt import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Receipt
+from jobgpu.errors import JobgpuError
+from jobgpu.files import write_atomically
+from jobgpu.model.record import MAX_RECORD_BYTES, BadRecord
+
+REJECTED = "rejected"
+"""The folder within, where a record that cannot be read lies beside its reason."""
+SQUASHED_ROOT_UID = 65534
+_ABANDONED_AFTER_S = 86400
+
+Batch = dict[Path, bytes]
+Tally = Counter[str]
+"""Records, by the status of their receipts."""
+
+log = logging.getLogger(__name__)
+
+
+def drain(folder: Path, hand_over: Callable[[Batch], list[Receipt]]) -> Tally:
+    """A file goes only once its receipt has come, so any failure leaves the rest in place."""
+    tally, owners = Tally(), trusted_owners(folder)
+    for batch, unread in _batches(folder, owners):
+        receipts = dict(zip(batch, hand_over(batch), strict=True)) if batch else {}
+        for path, receipt in (receipts | unread).items():
+            tally[receipt.status] += 1
+            if receipt.status == "accepted":
+                path.unlink(missing_ok=True)
+            elif receipt.status == "rejected":
+                _set_aside(path, receipt.reason, owners)
+            elif tally["later"] == 1:
+                log.warning("%s waits: %s", path, receipt.reason)
+    return tally
+
+
+def waiting_records(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(folder)) if _is_record(name)]
+
+
+def trusted_owners(folder: Path) -> set[int]:
+    """Root, as itself or squashed, and those who could change the database or the folder anyway."""
+    return {0, SQUASHED_ROOT_UID, os.geteuid(), folder.stat().st_uid}
+
+
+def sweep(folder: Path, now: float) -> None:
+    """Removes the halves of files that dying writers left. Their records are sent again."""
+    for path in folder.glob(".*.json.*"):
+        with suppress(OSError):
+            if path.lstat().st_mtime < now - _ABANDONED_AFTER_S:
+                path.unlink()
+
+
+def _is_record(name: str) -> bool:
+    return name != REJECTED and not name.startswith(".")
+
+
+def _batches(folder: Path, owners: set[int]) -> Iterator[tuple[Batch, dict[Path, Receipt]]]:
+    batch, unread, size_bytes = Batch(), dict[Path, Receipt](), 0
+    for path in waiting_records(folder):
+        try:
+            batch[path] = _read(path, owners)
+            size_bytes += len(batch[path])
+        except FileNotFoundError:
+            continue  # another pass took it
+        except BadRecord as error:
+            unread[path] = Receipt("rejected", str(error))
+        except OSError as error:
+            unread[path] = Receipt("later", f"cannot be opened: {error.strerror}")
+        if len(batch) == MAX_BATCH_RECORDS or size_bytes > MAX_BATCH_BYTES - 2 * MAX_RECORD_BYTES:
+            yield batch, unread
+            batch, unread, size_bytes = {}, {}, 0
+    yield batch, unread
+
+
+def _read(path: Path, owners: set[int]) -> bytes:
+    _check(path.lstat(), owners)
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        _check(os.fstat(file.fileno()), owners)  # it may have been swapped in between
+        return file.read(MAX_RECORD_BYTES)
+
+
+def _check(found: os.stat_result, owners: set[int]) -> None:
+    if not stat.S_ISREG(found.st_mode):
+        raise BadRecord("not a plain file")
+    if found.st_uid not in owners:
+        raise BadRecord(f"the file belongs to uid {found.st_uid}, and only root may deliver")
+    if found.st_mode & 0o022:
+        raise BadRecord("others than its owner could write to the file")
+    if found.st_size > MAX_RECORD_BYTES:
+        raise BadRecord(f"the file has {found.st_size} bytes, and the limit is {MAX_RECORD_BYTES}")
+
+
+def _set_aside(path: Path, reason: str, owners: set[int]) -> None:
+    aside = path.parent / REJECTED
+    try:
+        aside.mkdir(mode=0o700, exist_ok=True)
+        found = aside.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in owners:
+            raise JobgpuError(f"{aside} is not jobgpu's own folder: remove it")
+        write_atomically(aside / f"{path.name}.reason", f"{reason}\n".encode(), durable=False)
+        path.replace(aside / path.name)
+    except (OSError, JobgpuError) as error:
+        log.warning("%r is rejected (%s), and cannot be set aside: %s", str(path), reason, error)
+    else:
+        log.warning("%r is set aside in %s: %s", path.name, aside, reason)

@@ -1,0 +1,39 @@
+"""Taking a node's records to the collector. It may hang or be killed at any point."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+from jobgpu.collector.receipt import ACCEPTED, Receipt
+from jobgpu.collector.spool import Batch, drain
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.files import write_atomically
+from jobgpu.node.layout import NodeFiles
+
+log = logging.getLogger(__name__)
+
+
+def deliver(config: Config, files: NodeFiles) -> bool:
+    """True when nothing is left to do."""
+    try:
+        if config.deliver_to == "local":
+            return _collect_here(config, files)
+        return not drain(files.outbox, partial(_copy, Path(config.deliver_to)))["later"]
+    except (JobgpuError, OSError) as error:
+        log.warning("records wait in %s: %s", files.outbox, error)
+        return False
+
+
+def _collect_here(config: Config, files: NodeFiles) -> bool:
+    # Only a node that is its own collector loads the database's code.
+    from jobgpu.collector.passes import SLURM_STEPS, run_pass
+
+    return run_pass(config, [files.outbox], SLURM_STEPS).finished
+
+
+def _copy(folder: Path, batch: Batch) -> list[Receipt]:
+    """Never makes the folder: where a mount is missing, nobody would look in the new one."""
+    for path, body in batch.items():
+        write_atomically(folder / path.name, body)
+    return [ACCEPTED] * len(batch)
