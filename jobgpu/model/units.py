@@ -1,0 +1,70 @@
+"""Figures as people read them. Unknown is never shown as zero, nor a little as nothing."""
+
+from datetime import datetime, tzinfo
+
+UNKNOWN = "n/a"
+GIB = 1 << 30
+
+
+def number(value: float | None) -> str:
+    """About three digits: 0.05, 3.4, 27.5, 1,234."""
+    if value is None:
+        return UNKNOWN
+    size = abs(value)
+    if size == 0 or size >= 99.95:
+        return f"{value:,.0f}"
+    if size >= 0.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}" if size >= 0.005 else "<0.01"
+
+
+def percent(ratio: float | None) -> str:
+    if ratio is None:
+        return UNKNOWN
+    return "<1%" if 0.0005 <= ratio < 0.01 else f"{ratio:.0%}"
+
+
+def size(size_bytes: float | None) -> str:
+    if size_bytes is None:
+        return UNKNOWN
+    value, unit = size_bytes, "B"
+    for larger in ("KiB", "MiB", "GiB", "TiB"):
+        if value < 1000:
+            break
+        value, unit = value / 1024, larger
+    return f"{value:.1f} {unit}" if unit != "B" and value < 9.95 else f"{value:,.0f} {unit}"
+
+
+def duration(seconds: float | None) -> str:
+    """The two largest units: 45 s, 12 min, 3 h 20 min, 2 d 4 h."""
+    if seconds is None:
+        return UNKNOWN
+    if round(seconds) < 120:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if not hours:
+        return f"{minutes} min"
+    if hours < 48:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    days, hours = divmod(round(seconds / 3600), 24)
+    return f"{days} d {hours} h" if hours else f"{days} d"
+
+
+def energy(energy_j: float | None) -> str:
+    if energy_j is None:
+        return UNKNOWN
+    watt_hours = energy_j / 3600
+    if watt_hours >= 1e6:
+        return f"{number(watt_hours / 1e6)} MWh"
+    return f"{number(watt_hours / 1000)} kWh" if watt_hours >= 999.5 else f"{number(watt_hours)} Wh"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(time: float | None, zone: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    """With no zone, in this machine's."""
+    if time is None:
+        return UNKNOWN
+    return datetime.fromtimestamp(time, zone).astimezone(zone).strftime(pattern)

@@ -1,0 +1,88 @@
+"""The breakdown bar and the sparkline."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from jobgpu.model.breakdown import Breakdown
+from jobgpu.report.terminal import Style
+
+
+class Look(Struct, frozen=True):
+    label: str
+    glyphs: str
+    """With Unicode and without. They tell the parts apart where there is no colour."""
+    paint: str
+    colour: str
+    """For HTML that cannot use the style sheet, as in mail."""
+
+
+LOOKS = {
+    "active": Look("computing", "█#", "green", "#1a8a5a"),
+    "underused": Look("running, but not on these SMs", "▒+", "yellow", "#e0a526"),
+    "running": Look("running", "▓=", "cyan", "#2f7fc1"),
+    "held": Look("idle with a process", "░-", "red", "#d9603b"),
+    "empty": Look("idle with no process", "·.", "magenta", "#9c3a62"),
+    "idle": Look("idle", "░-", "red", "#c94a4a"),
+    "unmeasured": Look("not measured", "??", "dim", "#a3a9b1"),
+}
+_LEVELS = {True: "_▁▂▃▄▅▆▇█", False: "_..::==##"}
+
+
+class Part(Struct, frozen=True):
+    name: str
+    hours: float
+    ratio: float
+    look: Look
+
+
+def parts_of(breakdown: Breakdown) -> list[Part]:
+    """Those large enough to see."""
+    total = breakdown.total
+    hours = {name: getattr(breakdown, name) for name in LOOKS}
+    return [
+        Part(name, hours[name], hours[name] / total, look)
+        for name, look in LOOKS.items()
+        if total and hours[name] / total >= 0.005
+    ]
+
+
+def swatch(part: Part, style: Style, width: int = 1) -> str:
+    return style.paint(part.look.glyphs[not style.unicode] * width, part.look.paint)
+
+
+def bar(breakdown: Breakdown, style: Style, width: int) -> str:
+    """Exactly `width` columns."""
+    parts = parts_of(breakdown)
+    total = sum(part.ratio for part in parts)
+    pieces, reached, drawn = [], 0.0, 0
+    for part in parts:
+        reached += part.ratio
+        columns = round(reached / total * width) - drawn
+        pieces.append(swatch(part, style, columns))
+        drawn += columns
+    return "".join(pieces) + " " * (width - drawn)
+
+
+def resampled(values: Sequence[float | None], count: int) -> list[float | None]:
+    """Stretched or averaged to `count` points. A point with nothing known stays unknown."""
+    points = []
+    for number in range(count):
+        start = number * len(values) // count
+        end = max(start + 1, (number + 1) * len(values) // count)
+        known = [value for value in values[start:end] if value is not None]
+        points.append(sum(known) / len(known) if known else None)
+    return points
+
+
+def sparkline(values: Sequence[float | None], style: Style, width: int, top: float) -> str:
+    """`_` is idle and `?` is unknown."""
+    levels = _LEVELS[style.unicode]
+
+    def level(value: float | None) -> str:
+        if value is None:
+            return "?"
+        ratio = min(1.0, value / top) if top else 0.0
+        return levels[0 if ratio < 0.005 else max(1, round(ratio * (len(levels) - 1)))]
+
+    return "".join(map(level, resampled(values, width)))

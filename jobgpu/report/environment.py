@@ -1,0 +1,68 @@
+"""The one Jinja2 set-up. Whatever a template prints is escaped for the template's format."""
+
+from datetime import tzinfo
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import (
+    ChoiceLoader,
+    Environment,
+    FileSystemLoader,
+    PrefixLoader,
+    StrictUndefined,
+    TemplateError,
+    TemplateSyntaxError,
+)
+from jinja2.runtime import Context, Macro
+
+from jobgpu import __version__
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.report.escaping import Safe, printable_page
+from jobgpu.report.filters import Layout, filters_for
+from jobgpu.report.terminal import PLAIN, Style
+from jobgpu.resources import TEMPLATES_DIR
+
+SUFFIXES = {"text": "txt", "markdown": "md", "html": "html"}
+
+
+def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any) -> str:
+    """`template` is a path under templates/. Its suffix chooses the escaping."""
+    kind = template.rpartition(".")[2]
+    style = PLAIN if kind in ("md", "html") else style
+    environment = _environment(kind, style, config.report.templates_dir, None)
+    try:
+        text = environment.get_template(template).render(values)
+    except TemplateSyntaxError as error:
+        raise JobgpuError(f"{error.filename}, line {error.lineno}: {error.message}") from error
+    except TemplateError as error:
+        raise JobgpuError(f"cannot fill in the template {template}: {error!r}") from error
+    return printable_page(text) if kind == "html" else text
+
+
+class _Context(Context):
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A macro has escaped all that it printed. Jinja2 knows that only of HTML."""
+        result = super().call(function, *args, **kwargs)
+        return Safe(result) if isinstance(function, Macro) and type(result) is str else result
+
+
+@lru_cache(maxsize=16)
+def _environment(kind: str, style: Style, site_dir: str | None, zone: tzinfo | None) -> Environment:
+    layout = Layout(kind, style)
+    shipped = FileSystemLoader(TEMPLATES_DIR)
+    site = FileSystemLoader(site_dir or [])
+    environment = Environment(
+        # A site's template can extend the one that it replaces, as `shipped/NAME`.
+        loader=ChoiceLoader([PrefixLoader({"shipped": shipped}), site, shipped]),
+        undefined=StrictUndefined,
+        autoescape=kind == "html",
+        finalize=layout.literal,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.context_class = _Context
+    environment.filters.update(filters_for(layout, zone))
+    environment.globals.update(style=style, version=__version__, paragraph=layout.paragraph)
+    return environment

@@ -1,0 +1,45 @@
+"""Keeping what a user typed as text, in a terminal, in Markdown and in HTML."""
+
+import re
+
+# Controls, line separators, the marks that reorder text or hide it, and undecodable bytes.
+_UNPRINTABLE = (
+    r"\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff"
+    r"\ud800-\udfff"
+)
+_HIDDEN = re.compile(rf"[\n{_UNPRINTABLE}]")
+_HIDDEN_IN_A_PAGE = re.compile(f"[{_UNPRINTABLE}]")
+_MARKDOWN = re.compile(
+    r"""[\\`*\[\]|~$<>&#]
+    | (?<![^\W_])_ | _(?![^\W_])  # within a word, as in 123_4, an underscore is plain
+    | :(?=//) | (?<=www)\.  # would make a link
+    | ^[-+=](?![\w.]) | (?<=^\d)[.)](?=\ )  # would start a list
+    """,
+    re.VERBOSE,
+)
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+
+
+class Safe(str):
+    """Finished output, which a template prints as it is."""
+
+    __slots__ = ()
+
+
+def printable(text: str, *, unicode: bool = True) -> str:
+    r"""One line, with a newline spelt `\n`, a terminal escape `\x1b`, and so on."""
+    text = _HIDDEN.sub(_spelt, text)
+    return text if unicode else text.encode("ascii", "backslashreplace").decode()
+
+
+def printable_page(text: str) -> str:
+    """As `printable`, but lines stay lines."""
+    return _HIDDEN_IN_A_PAGE.sub(_spelt, text)
+
+
+def markdown(text: str) -> str:
+    return _MARKDOWN.sub(lambda mark: _ENTITIES.get(mark[0], "\\" + mark[0]), printable(text))
+
+
+def _spelt(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()

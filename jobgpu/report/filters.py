@@ -1,0 +1,93 @@
+"""The filters that every template has."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from jobgpu.model import units
+from jobgpu.model.breakdown import Breakdown
+from jobgpu.report import bars
+from jobgpu.report.escaping import Safe, markdown, printable
+from jobgpu.report.terminal import Style, clipped, width_of, wrapped
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The filters that return finished output. Each escapes what it is given first."""
+
+    kind: str
+    """The template's suffix: `txt`, `md` or `html`."""
+    style: Style
+
+    def literal(self, value: object) -> str:
+        if isinstance(value, Safe | Markup):
+            return value
+        text = units.UNKNOWN if value is None else str(value)
+        if self.kind == "html":
+            return escape(printable(text))
+        return Safe(markdown(text) if self.kind == "md" else self.verbatim(text))
+
+    def verbatim(self, value: object) -> str:
+        """For an indented block of Markdown, where a backslash would show."""
+        return Safe(printable(str(value), unicode=self.style.unicode))
+
+    def paint(self, value: object, looks: str) -> str:
+        return Safe(self.style.paint(self.literal(value), looks))
+
+    def left(self, value: object, width: int) -> str:
+        text = self.literal(value)
+        return Safe(text + " " * (width - width_of(text)))
+
+    def right(self, value: object, width: int) -> str:
+        text = self.literal(value)
+        return Safe(" " * (width - width_of(text)) + text)
+
+    def clip(self, value: object, width: int) -> str:
+        """Returns text that is yet to be escaped, so that no escape is cut in two."""
+        text = self.verbatim(units.UNKNOWN if value is None else value)
+        return clipped(text[:], width, "…" if self.style.unicode else "...")
+
+    def wrap(self, value: object, indent: int = 0, first: object = None) -> str:
+        """To 80 columns at most. `first` stands in the first line's indent."""
+        start = self.left("" if first is None else first, indent)
+        return Safe(wrapped(self.literal(value), min(80, self.style.width), start, " " * indent))
+
+    def paragraph(self, indent: int = 0, first: object = None, *, caller: Callable[[], str]) -> str:
+        """`wrap` for the body of a `{% call paragraph() %}` block."""
+        return Safe(self.wrap(Safe(caller()), indent, first) + "\n")
+
+    def bar(self, breakdown: Breakdown, width: int = 40) -> str:
+        return Safe(bars.bar(breakdown, self.style, width))
+
+    def swatch(self, part: bars.Part) -> str:
+        return Safe(bars.swatch(part, self.style))
+
+    def sparkline(self, values: Sequence[float | None], width: int = 24, top: float = 1.0) -> str:
+        return bars.sparkline(values, self.style, width, top)
+
+
+def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., Any]]:
+    return {
+        "number": units.number,
+        "hours": units.number,
+        "percent": units.percent,
+        "bytes": units.size,
+        "duration": units.duration,
+        "energy": units.energy,
+        "plural": units.plural,
+        "time": lambda time, pattern="%Y-%m-%d %H:%M": units.moment(time, zone, pattern),
+        "date": lambda time: units.moment(time, zone, "%Y-%m-%d"),
+        "parts": bars.parts_of,
+        "bar": layout.bar,
+        "swatch": layout.swatch,
+        "sparkline": layout.sparkline,
+        "verbatim": layout.verbatim,
+        "paint": layout.paint,
+        "left": layout.left,
+        "right": layout.right,
+        "clip": layout.clip,
+        "wrap": layout.wrap,
+    }

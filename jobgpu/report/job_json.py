@@ -1,0 +1,118 @@
+"""A run as `show --format json` and the HTTP API give it. Keys are added, never changed."""
+
+from datetime import UTC
+from typing import Any
+
+from msgspec import to_builtins
+
+from jobgpu.model.assessment import Assessment, DeviceFigures, Use
+from jobgpu.model.metrics import METRICS, NO_DATA
+from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
+from jobgpu.model.units import moment
+
+SCHEMA = 1
+_AS_THEY_ARE = (
+    "user account partition qos reservation name state exit_code array_job_id array_task_id "
+    "het_job_id het_offset restart_count interactive suspended_s time_limit_s cpus cpu_time_s "
+    "host_memory_bytes host_memory_peak_bytes reconciled simulated"
+)
+
+
+def job_json(assessment: Assessment) -> dict[str, Any]:
+    run, figures = assessment.run, assessment.figures
+    return {
+        "schema": SCHEMA,
+        "cluster": run.cluster,
+        "job_id": str(run.job_id),
+        "label": run.label,
+        **{name: getattr(run, name) for name in _AS_THEY_ARE.split()},
+        "start": iso_time(run.start),
+        "end": iso_time(run.end),
+        "elapsed_s": round(run.elapsed_s, 3),
+        **use_json(figures),
+        "estimated": figures.estimated,
+        "energy_estimated": figures.energy_estimated,
+        "suspect": figures.suspect,
+        "nodes": list(run.nodes or dict.fromkeys(record.node for record in run.records)),
+        "missing_nodes": list(figures.missing_nodes),
+        "devices": [_device(device, run) for device in figures.devices],
+        "findings": [to_builtins(finding) for finding in assessment.findings],
+        "records": [
+            {
+                "node": record.node,
+                "ending": record.ending,
+                "start": iso_time(record.start),
+                "end": iso_time(record.end),
+                "devices_uncertain": record.devices_uncertain,
+                "notes": list(record.notes),
+            }
+            for record in run.records
+        ],
+    }
+
+
+def iso_time(time: float | None) -> str | None:
+    return None if time is None else moment(time, UTC, "%Y-%m-%dT%H:%M:%SZ")
+
+
+def use_json(use: Use) -> dict[str, Any]:
+    return {
+        "gpu_hours": use.gpu_hours,
+        "device_hours": use.device_hours,
+        "idle_gpu_hours": use.idle_gpu_hours,
+        "wasted_gpu_hours": use.wasted_gpu_hours,
+        "coverage": use.coverage,
+        "efficiency": use.efficiency,
+        "efficiency_basis": use.efficiency_basis,
+        "gpu_util": use.gpu_util,
+        "sm_active": use.sm_active,
+        "energy_j": use.energy_j,
+        "breakdown": to_builtins(use.breakdown),
+    }
+
+
+def _device(figures: DeviceFigures, run: Run) -> dict[str, Any]:
+    summary = figures.summary
+    device = summary.device
+    return {
+        "node": figures.node,
+        "uuid": device.uuid,
+        "minor": device.minor,
+        "index": device.index,
+        "model": device.model,
+        "mig_profile": device.mig.profile if device.mig else None,
+        "gres_type": summary.gres_type,
+        "share": summary.share,
+        "sharing": summary.sharing,
+        "memory_total_bytes": device.memory_total_bytes,
+        "source": summary.source,
+        "sources_s": summary.sources_s,
+        **use_json(figures),
+        "gpu_util_metric": summary.util_metric,
+        "energy_basis": summary.energy_basis,
+        "estimated": figures.estimated,
+        "energy_estimated": figures.energy_estimated,
+        "suspect": list(summary.suspect),
+        "invalid_values": summary.invalid_values,
+        "process_peak_bytes": summary.process_peak_bytes,
+        "counters": summary.counters,
+        "incidents": [
+            {name: getattr(incident, name) for name in incident.__struct_fields__}
+            for incident in summary.incidents
+        ],
+        "dcgm_stats": summary.dcgm_stats,
+        "lately": to_builtins(summary.lately),
+        "metrics": {name: _metric(summary, name, run) for name in METRICS},
+    }
+
+
+def _metric(summary: Summary, name: str, run: Run) -> dict[str, Any]:
+    metric = summary.metrics.get(name)
+    if metric is None:
+        return {"mean": None, "missing": summary.missing.get(name, NO_DATA)}
+    figures = {key: getattr(metric, key) for key in ("mean", "min", "max", "p50", "p95")}
+    coverage = min(1.0, metric.measured_s / run.elapsed_s) if run.elapsed_s else None
+    partly = {"partly_missing": summary.missing[name]} if name in summary.missing else {}
+    absent = {"missing": NO_DATA} if metric.mean is None else {}
+    return {**figures, "coverage": coverage, **partly, **absent}

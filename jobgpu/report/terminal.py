@@ -1,0 +1,82 @@
+"""What a terminal can show, and laying out text that holds colour or wide characters."""
+
+import os
+import re
+import shutil
+import sys
+import unicodedata
+from typing import TextIO
+
+from msgspec import Struct
+
+_CODES = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "green": "32",
+    "yellow": "33",
+    "blue": "34",
+    "magenta": "35",
+    "cyan": "36",
+}
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Style(Struct, frozen=True, kw_only=True):
+    colour: bool = False
+    unicode: bool = True
+    width: int = 80
+
+    def paint(self, text: str, looks: str) -> str:
+        """`looks` is words such as `bold red`."""
+        codes = ";".join(_CODES[look] for look in looks.split())
+        return f"\x1b[{codes}m{text}\x1b[0m" if self.colour and codes and text else text
+
+
+PLAIN = Style()
+ASCII = Style(unicode=False)
+
+
+def terminal_style(stream: TextIO | None = None) -> Style:
+    """For standard output, unless told otherwise. Honours NO_COLOR and FORCE_COLOR."""
+    stream = stream or sys.stdout
+    capable = stream.isatty() and os.environ.get("TERM") != "dumb"
+    colour = not os.environ.get("NO_COLOR") and (capable or bool(os.environ.get("FORCE_COLOR")))
+    # Python writes UTF-8 in the C locale too, but the terminal behind it may not read that.
+    declined = os.environ.get("LC_ALL") in ("C", "POSIX")
+    unicode = "utf" in (stream.encoding or "").lower() and not declined
+    width = max(40, shutil.get_terminal_size().columns) if stream.isatty() else 80
+    return Style(colour=colour, unicode=unicode, width=width)
+
+
+def width_of(text: str) -> int:
+    """In a terminal's columns."""
+    text = _COLOUR.sub("", text)
+    return len(text) if text.isascii() else sum(map(_columns, text))
+
+
+def _columns(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def clipped(text: str, width: int, mark: str) -> str:
+    """Text with no colour in it, ending in `mark` if it had to be cut."""
+    if width_of(text) <= width:
+        return text
+    text = text[:width]
+    while text and width_of(text + mark) > width:
+        text = text[:-1]
+    return text + mark
+
+
+def wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
+    """`first` and `rest` start the lines. A word is never cut, so paths and links stay whole."""
+    lines, line, gap = [], first, ""
+    for word in text.split():
+        if gap and width_of(f"{line} {word}") > width:
+            lines.append(line)
+            line, gap = rest, ""
+        line, gap = line + gap + word, " "
+    return "\n".join([*lines, line])
