@@ -15,3 +15,8 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
 
 
 ACCEPTED = Receipt("accepted")
+
+
+class Receipts(Struct, frozen=True):
+    receipts: list[Receipt]
+    """In the order of the records."""

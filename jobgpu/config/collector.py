@@ -1,5 +1,34 @@
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 
 class CollectorConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """The collector, and the way to it."""
+
+    listen: str | None = None
+    """`host:port` for `jobgpu serve`, such as `0.0.0.0:840`. By default it listens on 127.0.0.1
+    alone, at the port of the collector's `http://` URL or else 6840."""
+    url: str | None = None
+    """Where commands ask on a machine that has no database. By default `deliver_to`, if a URL."""
+    socket: str | None = None
+    """Where users of the collector's own machine ask. By default `collector.sock` in
+    `state_dir`."""
+    user: str = "root"
+    """The login under which `jobgpu serve` runs. Nodes and commands believe nobody else."""
+    munge_socket: str | None = None
+    """Only where munged is not on its usual socket."""
+    token_file: str | None = None
+    """For a site without MUNGE: a file with a secret of at least 32 characters, closed to all but
+    root, and the same on the nodes and the collector. It lets nodes deliver, and nobody read."""
+    ca_file: str | None = None
+    """The authority behind the certificate of an `https://` URL, if the system lacks it."""
+    interval_s: Annotated[float, Meta(ge=1, le=3600)] = 30
+    """The longest pause between two passes of `jobgpu serve`."""
+
+    def __post_init__(self) -> None:
+        if self.url is not None and not self.url.startswith(("http://", "https://")):
+            raise ValueError("url must start with http:// or https://")
+        for name in ("socket", "munge_socket", "token_file", "ca_file"):
+            if not (getattr(self, name) or "/").startswith("/"):
+                raise ValueError(f"{name} must be an absolute path")

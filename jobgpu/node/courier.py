@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from jobgpu.collector.receipt import ACCEPTED, Receipt
+from jobgpu.collector.remote import send_records
 from jobgpu.collector.spool import Batch, drain
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
@@ -19,7 +20,8 @@ def deliver(config: Config, files: NodeFiles) -> bool:
     try:
         if config.deliver_to == "local":
             return _collect_here(config, files)
-        return not drain(files.outbox, partial(_copy, Path(config.deliver_to)))["later"]
+        hand_over = _copy if config.deliver_to.startswith("/") else _send
+        return not drain(files.outbox, partial(hand_over, config))["later"]
     except (JobgpuError, OSError) as error:
         log.warning("records wait in %s: %s", files.outbox, error)
         return False
@@ -32,8 +34,12 @@ def _collect_here(config: Config, files: NodeFiles) -> bool:
     return run_pass(config, [files.outbox], SLURM_STEPS).finished
 
 
-def _copy(folder: Path, batch: Batch) -> list[Receipt]:
+def _copy(config: Config, batch: Batch) -> list[Receipt]:
     """Never makes the folder: where a mount is missing, nobody would look in the new one."""
     for path, body in batch.items():
-        write_atomically(folder / path.name, body)
+        write_atomically(Path(config.deliver_to, path.name), body)
     return [ACCEPTED] * len(batch)
+
+
+def _send(config: Config, batch: Batch) -> list[Receipt]:
+    return send_records(config.collector, config.deliver_to, batch.values())
