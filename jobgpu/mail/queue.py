@@ -1,0 +1,131 @@
+"""The durable queue. A mail is stored before it is sent, and marked only after the server has it."""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import closing
+
+from msgspec import Struct
+
+from jobgpu.config import Config
+from jobgpu.config.mail import MailConfig
+from jobgpu.errors import JobgpuError
+from jobgpu.mail.addresses import AddressBook
+from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
+from jobgpu.mail.locks import sole
+from jobgpu.mail.message import build_message, new_message_id
+from jobgpu.mail.transport import Transport, transport_for
+from jobgpu.model.mail import DIGEST_KINDS, Mail, QueuedMail
+from jobgpu.store import mail as store
+from jobgpu.store.database import Database, transaction
+
+DAY_S = 86400
+_LONGEST_WAIT_S = 3600
+
+
+class Outcome(Struct):
+    sent: int = 0
+    deferred: int = 0
+    set_aside: int = 0
+    last_error: str | None = None
+
+
+def require_configured(config: MailConfig) -> None:
+    if not config.configured:
+        raise JobgpuError("mail is not set up: set mail.sender, and mail.smtp or mail.sendmail")
+
+
+def enqueue(db: Database, config: MailConfig, mails: Iterable[Mail], now: float) -> int:
+    """All or none. Returns how many were not there already."""
+    with transaction(db):
+        return sum(
+            store.queue_mail(db, mail, new_message_id(config), now, config.test_recipient)
+            for mail in mails
+        )
+
+
+def send_queued(
+    db: Database,
+    config: Config,
+    now: float,
+    *,
+    budget_s: float = math.inf,
+    early: bool = False,
+) -> Outcome:
+    """Try each mail that is due, or with `early` each that is queued.
+
+    A caller with a budget does not wait for another sender.
+    """
+    require_configured(config.mail)
+    with (
+        sole(config, "send", wait=budget_s == math.inf) as ours,
+        closing(transport_for(config.mail)) as transport,
+    ):
+        sender = _Sender(db, config.mail, transport, now)
+        if ours:
+            sender.send_all(store.due_ids(db, math.inf if early else now), budget_s)
+        return sender.outcome
+
+
+def retry_wait_s(config: MailConfig, failures: int) -> float:
+    return min(config.retry_after_s * 2.0 ** min(failures - 1, 30), _LONGEST_WAIT_S)
+
+
+class _Sender:
+    def __init__(self, db: Database, config: MailConfig, transport: Transport, now: float) -> None:
+        self.outcome = Outcome()
+        self._db = db
+        self._config = config
+        self._transport = transport
+        self._book = AddressBook(config)
+        self._opted_out = store.opted_out(db)
+        self._began = now
+        self._began_s = time.monotonic()
+
+    @property
+    def _now(self) -> float:
+        return self._began + time.monotonic() - self._began_s
+
+    def send_all(self, ids: list[int], budget_s: float) -> None:
+        for position, mail_id in enumerate(ids):
+            if self._now - self._began > budget_s:
+                return
+            mail = store.load_mail(self._db, mail_id)
+            try:
+                self._send(mail)
+            except (TryLater, Undeliverable) as error:
+                self._failed(mail, error)
+            except ServerDown as error:
+                with transaction(self._db):
+                    for waiting in ids[position:]:
+                        self._failed(store.load_mail(self._db, waiting), error)
+                return
+
+    def _send(self, mail: QueuedMail) -> None:
+        if mail.kind in DIGEST_KINDS and mail.user in self._opted_out:
+            raise Undeliverable(f"{mail.user} has opted out of digests")
+        test_recipient = self._config.test_recipient or mail.test_recipient
+        address = self._book.address_of(mail.recipient)
+        message = build_message(
+            self._config,
+            mail,
+            to=test_recipient or address,
+            message_id=mail.message_id,
+            date=mail.queued_at,
+            meant_for=address if test_recipient else None,
+        )
+        self._transport.send(test_recipient or address, message)
+        store.mark_sent(self._db, mail.id, test_recipient or address, test_recipient, self._now)
+        self.outcome.sent += 1
+
+    def _failed(self, mail: QueuedMail, error: JobgpuError) -> None:
+        now = self._now
+        failing_s = now - (mail.failing_since or now)
+        if isinstance(error, Undeliverable) or failing_s > self._config.give_up_after_days * DAY_S:
+            due_at = None
+            self.outcome.set_aside += 1
+        else:
+            due_at = now + retry_wait_s(self._config, mail.attempts + 1)
+            self.outcome.deferred += 1
+        self.outcome.last_error = str(error)
+        store.mark_failed(self._db, mail.id, str(error), now, due_at)

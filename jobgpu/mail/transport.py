@@ -1,0 +1,123 @@
+"""Handing messages over: to an SMTP server, or to the local sendmail."""
+
+import os
+import smtplib
+import socket
+import ssl
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from jobgpu.config.mail import MailConfig
+from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
+
+_TIMEOUT_S = 30
+_MAILS_A_CONNECTION = 20  # servers limit this, some to very few
+_LOGIN_REQUIRED = 530
+_SENDMAIL_REFUSALS = (os.EX_DATAERR, os.EX_NOUSER, os.EX_NOHOST)
+
+
+class Transport(Protocol):
+    def send(self, address: str, message: bytes) -> None:
+        """Returns once another program answers for the message, or raises one of `failures`."""
+
+    def close(self) -> None: ...
+
+
+def transport_for(config: MailConfig) -> Transport:
+    return Smtp(config) if config.smtp else Sendmail(config)
+
+
+class Smtp:
+    def __init__(self, config: MailConfig) -> None:
+        self._config = config
+        self._session: smtplib.SMTP | None = None
+        self._handed = 0
+
+    def send(self, address: str, message: bytes) -> None:
+        if self._handed == _MAILS_A_CONNECTION:
+            self.close()
+        session = self.connect()
+        self._handed += 1
+        try:
+            session.sendmail(self._config.sender or "", [address], message)
+        except OSError as error:  # smtplib's errors among them
+            self.close()
+            raise self._failure(error, address) from error
+
+    def connect(self) -> smtplib.SMTP:
+        if self._session is None:
+            try:
+                self._session = self._open()
+                self._secure(self._session)
+            except (OSError, UnicodeError) as error:
+                self.close()
+                raise ServerDown(f"cannot use {self._config.smtp}: {_said(error)}") from error
+        return self._session
+
+    def close(self) -> None:
+        session, self._session, self._handed = self._session, None, 0
+        if session is not None:
+            with suppress(OSError):
+                session.quit()
+            session.close()
+
+    def _open(self) -> smtplib.SMTP:
+        host, port = self._config.server
+        name = socket.gethostname()  # smtplib's own choice asks DNS, which can hang
+        if self._config.security == "tls":
+            return smtplib.SMTP_SSL(host, port, name, timeout=_TIMEOUT_S, context=self._context())
+        return smtplib.SMTP(host, port, name, timeout=_TIMEOUT_S)
+
+    def _secure(self, session: smtplib.SMTP) -> None:
+        config = self._config
+        if config.security == "starttls":
+            session.starttls(context=self._context())
+        if config.smtp_user and config.smtp_password_file:
+            session.login(config.smtp_user, Path(config.smtp_password_file).read_text().strip())
+
+    def _context(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._config.smtp_ca_file)
+
+    def _failure(self, error: OSError, address: str) -> Exception:
+        if isinstance(error, smtplib.SMTPRecipientsRefused):
+            error = smtplib.SMTPResponseException(*error.recipients[address])
+        reason = f"{self._config.smtp}: {_said(error)}"
+        if not isinstance(error, smtplib.SMTPResponseException):
+            return TryLater(reason)  # if the server has gone, the next connection shows it
+        too_large = error.smtp_code == 552  # with SIZE, that is the answer to MAIL FROM
+        about_us = isinstance(error, smtplib.SMTPSenderRefused | smtplib.SMTPHeloError)
+        if (about_us and not too_large) or error.smtp_code == _LOGIN_REQUIRED:
+            return ServerDown(reason)
+        return Undeliverable(reason) if 500 <= error.smtp_code < 600 else TryLater(reason)
+
+
+class Sendmail:
+    def __init__(self, config: MailConfig) -> None:
+        self._command = [config.sendmail or "", "-i", "-f", config.sender or "", "--"]
+
+    def send(self, address: str, message: bytes) -> None:
+        try:
+            done = subprocess.run(
+                [*self._command, address],
+                input=message.replace(b"\r\n", b"\n"),
+                capture_output=True,
+                timeout=_TIMEOUT_S,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ServerDown(f"cannot use mail.sendmail: {error}") from error
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()[-200:]
+            failure = Undeliverable if done.returncode in _SENDMAIL_REFUSALS else TryLater
+            raise failure(f"sendmail exited with {done.returncode}: {said}")
+
+    def close(self) -> None:
+        """Each message had a process of its own."""
+
+
+def _said(error: Exception) -> str:
+    if not isinstance(error, smtplib.SMTPResponseException):
+        return str(error)
+    text = error.smtp_error
+    return f"{error.smtp_code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"

@@ -1,0 +1,45 @@
+"""What the guard saw of a running job, and what it did."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Action = Literal["leave", "warn", "cancel"]
+
+
+class DeviceEvidence(Struct, frozen=True, kw_only=True):
+    node: str
+    uuid: str | None
+    minor: int | None
+    model: str | None
+    read_at: float
+    """The time of its last valid reading."""
+    idle_since: float
+    idle_s: float
+    coverage: float
+    """Of the idle time."""
+    worked_before: bool
+    gpu_util: float | None
+    sm_active: float | None
+    power_w: float | None
+    """The highest while it was idle."""
+    power_limit_w: float | None
+    memory_used_bytes: float | None
+    processes: int | None
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    at: float
+    cluster: str
+    job_id: int
+    label: str
+    start: float
+    user: str | None
+    account: str | None
+    action: Action
+    reason: str
+    """A word that programs can rely on."""
+    message: str
+    dry_run: bool
+    simulated: bool
+    evidence: tuple[DeviceEvidence, ...] = ()

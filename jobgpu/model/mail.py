@@ -1,0 +1,43 @@
+"""A mail, from its making to the note of what its reader was told."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Kind = Literal["job", "user", "account", "cluster", "warning", "cancellation", "test"]
+State = Literal["queued", "sent", "set_aside"]
+
+DIGEST_KINDS: tuple[Kind, ...] = ("user", "account", "cluster")
+
+
+class Mail(Struct, frozen=True, kw_only=True):
+    key: str
+    """What it is about. A second mail with the same key and recipient is never queued."""
+    kind: Kind
+    recipient: str
+    """A login or an address, as it was given."""
+    user: str | None
+    """Who, besides admins, may read it later."""
+    account: str | None = None
+    subject: str
+    text: str
+    html: str
+    """Dropped once the mail is sent."""
+    figures: dict[str, Any] = {}
+    """What it was written from."""
+
+
+class QueuedMail(Mail, frozen=True, kw_only=True):
+    id: int
+    message_id: str
+    queued_at: float
+    state: State = "queued"
+    test_recipient: str | None = None
+    """Where it goes or went instead, in test mode."""
+    attempts: int = 0
+    failing_since: float | None = None
+    due_at: float = 0.0
+    error: str | None = None
+    address: str | None = None
+    """Where the server took it for."""
+    sent_at: float | None = None
