@@ -1,5 +1,65 @@
-from msgspec import Struct
+import os
+from datetime import date
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, Struct
+
+Price = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Rate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A price. Of those that fit, the one that names the most of `model`, `mig_profile` and `qos`
+    applies; among equals the latest `since`, and then the last in the file."""
+
+    per_gpu_hour: Price | None = None
+    """The price of a whole GPU for an hour. A MIG instance or a shard pays its share of it."""
+    per_device_hour: Price | None = None
+    """In place of `per_gpu_hour`: the price of a device for an hour, whatever its size."""
+    since: date | None = None
+    """The first day on which it applies."""
+    until: date | None = None
+    """The first day on which it no longer applies."""
+    model: str | None = None
+    """Whole words of the model's name, in any letter case: `A10` does not fit an A100."""
+    mig_profile: str | None = None
+    """Such as `1g.10gb`."""
+    qos: str | None = None
+    """The job's QOS."""
+
+    def __post_init__(self) -> None:
+        if (self.per_gpu_hour is None) == (self.per_device_hour is None):
+            raise ValueError("a rate needs either per_gpu_hour or per_device_hour")
+        if self.since and self.until and self.until <= self.since:
+            raise ValueError("a rate's until must be after its since")
 
 
 class AccountingConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """Days, money and carbon."""
+
+    time_zone: str | None = None
+    """Where days and months begin, and how dates are read and shown, such as `Europe/Oslo`.
+    By default the zone that /etc/localtime links to, or else UTC. After a change, run
+    `jobgpu db rebuild`."""
+    currency: str = ""
+    """Shown with money, such as `EUR`."""
+    rates: tuple[Rate, ...] = ()
+    """Prices, each an `[[accounting.rates]]` table. With none, no cost is shown."""
+    pue: Annotated[float, Meta(ge=1, le=10)] | None = None
+    """The facility's energy over that of its computers. With none, CO2 is the cards' alone."""
+    grid_kg_co2_per_kwh: Annotated[float, Meta(ge=0, le=5)] | None = None
+    """The grid's carbon intensity, in kilograms. With none, no CO2 is shown."""
+
+    def __post_init__(self) -> None:
+        try:
+            if self.time_zone is not None:
+                ZoneInfo(self.time_zone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"there is no time zone {self.time_zone!r}: use a name such as Europe/Oslo"
+            ) from None
+
+    @property
+    def zone(self) -> ZoneInfo:
+        linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
+        return ZoneInfo(self.time_zone or linked or "UTC")

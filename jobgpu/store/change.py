@@ -1,10 +1,23 @@
 """A change to runs, after which all that is derived from them is right again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+import msgspec
+
+from jobgpu.analysis.assess import assess
 from jobgpu.config import Config
 from jobgpu.store.database import Database, transaction
+from jobgpu.store.excuses import load_excuses
+from jobgpu.store.figures import add_up_kinds, delete_figures, insert_figures
+from jobgpu.store.offers import load_offers
+from jobgpu.store.periods import move_to_site_zone
+from jobgpu.store.runs import load_run
+from jobgpu.store.select import Condition
+from jobgpu.store.totals import add_to_totals, clear_totals, retract_from_totals
+
+_BATCH = 500
+_LISTED = "IN (SELECT value FROM json_each(?))"
 
 
 class Change:
@@ -14,12 +27,67 @@ class Change:
         self.keys: set[int] = set()
 
     def touch(self, key: int) -> None:
-        """Call before a run or its records are changed or deleted, and after one is inserted."""
+        """Call for each run that is inserted, changed or deleted, or whose records are."""
         self.keys.add(key)
+
+    def retire(self, keys: Iterable[int]) -> None:
+        """Call before pruning runs, in place of `touch`: their hours stay in the totals."""
+        retired = set(keys)
+        self._derive(retired & self.keys)
+        self.keys -= retired
+        for runs in _batches(retired):
+            retract_from_totals(self.db, runs)
+            add_to_totals(self.db, self.config, runs, pruned=True)
+            delete_figures(self.db, runs)
+
+    def _derive(self, keys: set[int]) -> None:
+        if not keys:
+            return
+        db, config = self.db, self.config
+        offers, excuses = load_offers(db), load_excuses(db)
+        for runs in _batches(keys):
+            retract_from_totals(db, runs)
+            delete_figures(db, runs)
+            stored = db.execute(f"SELECT id FROM runs WHERE id {_LISTED}", runs[1]).fetchall()
+            assessed = ((key, assess(load_run(db, key), config, offers)) for (key,) in stored)
+            insert_figures(db, assessed, excuses)
+            add_up_kinds(db, runs)
+            add_to_totals(db, config, runs)
 
 
 @contextmanager
 def changing(db: Database, config: Config) -> Iterator[Change]:
     """One transaction."""
     with transaction(db):
-        yield Change(db, config)
+        change = Change(db, config)
+        yield change
+        change._derive(change.keys)
+
+
+def rebuild(db: Database, config: Config, advance: Callable[[int], object] = int) -> int:
+    """Assesses every run by today's settings, and adds up the totals anew. Returns how many runs.
+
+    Runs go in batches, each reported to `advance`, so that others can write in between and an
+    interrupted rebuild leaves all in order. The totals of pruned runs stay as they are.
+    """
+    count = last = 0
+    while keys := [key for (key,) in db.execute(_NEXT_RUNS, [last, _BATCH])]:
+        with changing(db, config) as change:
+            change.keys.update(keys)
+        count, last = count + len(keys), keys[-1]
+        advance(len(keys))
+    with transaction(db):
+        delete_figures(db, ("run NOT IN (SELECT id FROM runs)", []))
+        clear_totals(db)
+        move_to_site_zone(db, config)
+        add_to_totals(db, config, ("1", []))
+    return count
+
+
+_NEXT_RUNS = "SELECT id FROM runs WHERE id > ? ORDER BY id LIMIT ?"
+
+
+def _batches(keys: set[int]) -> Iterator[Condition]:
+    ordered = sorted(keys)
+    for start in range(0, len(ordered), _BATCH):
+        yield f"run {_LISTED}", [msgspec.json.encode(ordered[start : start + _BATCH]).decode()]

@@ -1,0 +1,69 @@
+"""Days, weeks and months in a time zone."""
+
+from collections.abc import Collection, Iterator
+from datetime import date, datetime, time, timedelta, tzinfo
+from typing import Literal
+
+from msgspec import Struct
+
+TIME_KEYS = ("month", "week", "day")
+
+
+class Piece(Struct, frozen=True, array_like=True):
+    """A stretch of time within one month, and within one row of a grouping by time."""
+
+    span: Literal["month", "day", "part"]
+    start: float
+    end: float
+    month: str
+    week: str
+    day: str
+    """Its first."""
+    opens: bool
+    """It is the first of its row, so the runs that were already under way count here."""
+
+
+def midnight(day: date, zone: tzinfo) -> float:
+    return datetime.combine(day, time(), zone).timestamp()
+
+
+def day_of(moment: float, zone: tzinfo) -> date:
+    return datetime.fromtimestamp(moment, zone).date()
+
+
+def next_month(day: date) -> date:
+    return (day.replace(day=1) + timedelta(31)).replace(day=1)
+
+
+def month_bounds(month: str, zone: tzinfo) -> tuple[float, float]:
+    """Of a month written as 2026-03."""
+    first = date.fromisoformat(f"{month}-01")
+    return midnight(first, zone), midnight(next_month(first), zone)
+
+
+def pieces_of(
+    since: float,
+    until: float,
+    zone: tzinfo,
+    by: Collection[str] = (),
+    cuts: Collection[date] = (),
+) -> Iterator[Piece]:
+    """Whole months where the grouping and the `cuts` allow, else whole days, else parts of one."""
+    start, day, row = since, day_of(since, zone), None
+    while start < until:
+        span: Literal["month", "day"] = "month"
+        after = next_month(day)
+        if (
+            start != midnight(day.replace(day=1), zone)
+            or midnight(after, zone) > until
+            or "day" in by
+            or "week" in by
+            or any(day < cut < after for cut in cuts)
+        ):
+            span, after = "day", day + timedelta(1)
+        end = min(until, midnight(after, zone))
+        whole = (start, end) == (midnight(day, zone), midnight(after, zone))
+        names = {"month": f"{day:%Y-%m}", "week": f"{day:%G-W%V}", "day": day.isoformat()}
+        previous, row = row, [names[key] for key in TIME_KEYS if key in by]
+        yield Piece(span if whole else "part", start, end, **names, opens=row != previous)
+        start, day = end, after

@@ -1,0 +1,150 @@
+"""Options that several commands share."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from jobgpu.analysis.periods import month_bounds
+from jobgpu.cli.dates import parse_month, parse_time
+from jobgpu.config import load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.model.selection import JobRef, Selection, parse_job
+
+Command = Callable[..., Any]
+MAX_NAMES = 1000
+
+_STATES = {
+    "BF": "BOOT_FAIL",
+    "CA": "CANCELLED",
+    "CD": "COMPLETED",
+    "DL": "DEADLINE",
+    "F": "FAILED",
+    "NF": "NODE_FAIL",
+    "OOM": "OUT_OF_MEMORY",
+    "PD": "PENDING",
+    "PR": "PREEMPTED",
+    "R": "RUNNING",
+    "RQ": "REQUEUED",
+    "RS": "RESIZING",
+    "RV": "REVOKED",
+    "S": "SUSPENDED",
+    "TO": "TIMEOUT",
+}
+
+
+def to_time(text: str) -> float:
+    """For `type=`: seconds since 1970, read in the site's time zone."""
+    return parse_time(text, time.time(), load_config().accounting.zone)
+
+
+def to_month(text: str) -> str:
+    """For `type=`: a month in the form 2026-03."""
+    return parse_month(text, time.time(), load_config().accounting.zone)
+
+
+def to_job(text: str) -> JobRef:
+    """For `type=`."""
+    try:
+        return parse_job(text)
+    except JobgpuError as error:
+        raise ValueError(str(error)) from error
+
+
+def format_option(*formats: str) -> Callable[[Command], Command]:
+    """Passes `format`. The first is the default."""
+    return click.option(
+        "--format",
+        type=click.Choice(formats, case_sensitive=False),
+        default=formats[0],
+        show_default=True,
+        help="How to print.",
+    )
+
+
+def names_option(
+    *flags: str, metavar: str, help: str, convert: Callable[[str], str] = str
+) -> Callable[[Command], Command]:
+    """A list that is separated by commas, or repeated, or both. Passes a tuple."""
+
+    def split(_context: click.Context, _option: click.Parameter, given: Iterable[str]) -> Any:
+        names = [name.strip() for text in given for name in text.split(",") if name.strip()]
+        if given and not 0 < len(names) <= MAX_NAMES:
+            raise click.BadParameter(f"give between 1 and {MAX_NAMES} names")
+        if not all(name.isprintable() for name in names):
+            raise click.BadParameter("a name has a character that cannot be printed")
+        try:
+            return tuple(dict.fromkeys(map(convert, names)))
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return click.option(*flags, metavar=metavar, multiple=True, callback=split, help=help)
+
+
+def _state(text: str) -> str:
+    state = _STATES.get(text.upper(), text.upper())
+    if state not in _STATES.values():
+        raise ValueError(f"{text!r} is none of {', '.join(_STATES.values())}")
+    return state
+
+
+_SELECTING = (
+    names_option("-u", "--user", "users", metavar="USERS", help="Only these users' jobs."),
+    names_option("-A", "--account", "accounts", metavar="ACCOUNTS", help="Only these accounts."),
+    names_option("-r", "--partition", "partitions", metavar="NAMES", help="Only these partitions."),
+    names_option("-M", "--cluster", "clusters", metavar="NAMES", help="Only these clusters."),
+    names_option(
+        "-s",
+        "--state",
+        "states",
+        metavar="STATES",
+        convert=_state,
+        help="Only jobs in these states, such as FAILED,TIMEOUT or F,TO.",
+    ),
+    click.option(
+        "-S",
+        "--since",
+        type=to_time,
+        metavar="TIME",
+        help="From this time, in the site's zone: 2026-03-01, 2026-03-01T14:30, now-2hours, 7d.",
+    ),
+    click.option(
+        "-E",
+        "--until",
+        type=to_time,
+        metavar="TIME",
+        help="Up to this time. A date alone means its start.",
+    ),
+    click.option(
+        "--month",
+        type=to_month,
+        metavar="MONTH",
+        help="In place of --since and --until: 2026-03, this or last.",
+    ),
+)
+
+
+def selection_options(command: Command) -> Command:
+    """Passes one argument, `selection`."""
+
+    @functools.wraps(command)
+    def with_selection(*args: Any, month: str | None, **given: Any) -> Any:
+        chosen = {name: given.pop(name) for name in Selection.__struct_fields__}
+        if month:
+            if (chosen["since"], chosen["until"]) != (None, None):
+                raise click.UsageError("give either --month, or --since and --until")
+            chosen["since"], chosen["until"] = month_bounds(month, load_config().accounting.zone)
+        check_order(chosen["since"], chosen["until"])
+        return command(*args, selection=Selection(**chosen), **given)
+
+    decorated: Command = with_selection
+    for option in reversed(_SELECTING):
+        decorated = option(decorated)
+    return decorated
+
+
+def check_order(since: float | None, until: float | None) -> None:
+    if since is not None and until is not None and until <= since:
+        raise click.UsageError("--until must be later than --since (a date alone means its start)")

@@ -1,0 +1,150 @@
+"""Each run's figures and findings as rows, for queries over many runs and for plain SQL."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import astuple
+
+from jobgpu.analysis.excuses import Excuse, excused_fraction
+from jobgpu.analysis.figures import HOUR_S
+from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
+from jobgpu.store.database import Database
+from jobgpu.store.measures import KIND_BITS, MEASURES, first_of
+from jobgpu.store.select import Condition
+
+Row = tuple[Any, ...]
+TABLES = ("run_figures", "run_findings", "device_figures", "kind_figures")
+_KWH_J = 3.6e6
+
+
+def insert_figures(
+    db: Database, assessed: Iterable[tuple[int, Assessment]], excuses: Sequence[Excuse]
+) -> None:
+    """All but `kind_figures`, which `add_up_kinds` makes."""
+    runs, findings, devices = list[Row](), list[Row](), list[Row]()
+    for key, assessment in assessed:
+        fraction = excused_fraction(assessment.run, excuses)
+        runs.append(_run_row(key, assessment, fraction))
+        findings += _finding_rows(key, assessment, fraction)
+        devices += _device_rows(key, assessment, fraction)
+    for table, rows in zip(TABLES, (runs, findings, devices), strict=False):
+        if rows:
+            marks = ", ".join("?" * len(rows[0]))
+            db.conn.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+
+
+def add_up_kinds(db: Database, runs: Condition) -> None:
+    db.execute(
+        f"""INSERT INTO kind_figures
+            SELECT run, coalesce(model, ''), coalesce(mig_profile, ''), max(first_of & {KIND_BITS}),
+                   {", ".join(f"total({name})" for name in MEASURES)}
+            FROM device_figures WHERE {runs[0]} GROUP BY 1, 2, 3""",
+        runs[1],
+    )
+
+
+def delete_figures(db: Database, runs: Condition) -> None:
+    for table in TABLES:
+        db.execute(f"DELETE FROM {table} WHERE {runs[0]}", runs[1])
+
+
+def _less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
+    """The user has the benefit of the doubt: as much as fits is taken to lie in the window."""
+    return 0.0 if fraction == 1 else max(0.0, hours - gpu_hours * fraction)
+
+
+def _run_row(key: int, assessment: Assessment, fraction: float) -> Row:
+    run, figures = assessment.run, assessment.figures
+    peaks = [device.summary.peak("memory_used_bytes") for device in figures.devices]
+    return (
+        key,
+        run.start,
+        max(run.start, run.until),
+        run.cluster,
+        run.user,
+        run.account,
+        run.partition,
+        run.qos,
+        run.state,
+        len(figures.devices),
+        figures.gpu_hours,
+        figures.idle_gpu_hours,
+        sum(_less_excused(d.wasted_gpu_hours, d.gpu_hours, fraction) for d in figures.devices),
+        figures.breakdown.unmeasured,
+        figures.gpu_util,
+        figures.sm_active,
+        figures.efficiency,
+        figures.efficiency_basis,
+        None if figures.energy_j is None else figures.energy_j / _KWH_J,
+        max((peak for peak in peaks if peak is not None), default=None),
+        fraction,
+        figures.estimated,
+        figures.suspect,
+        run.simulated,
+    )
+
+
+def _finding_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[Row]:
+    by_id: dict[str, list[Finding]] = {}
+    for finding in assessment.findings:
+        by_id.setdefault(finding.id, []).append(finding)
+    for name, found in by_id.items():
+        hours = sum(finding.gpu_hours_at_stake for finding in found)
+        if found[0].users_fault:
+            hours = _less_excused(hours, assessment.figures.gpu_hours, fraction)
+        yield key, name, found[0].severity, hours, found[0].users_fault
+
+
+def _device_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[Row]:
+    devices, simulated = assessment.figures.devices, assessment.run.simulated
+    names = tuple(map(_device_keys, devices))
+    for position, (device, bits) in enumerate(zip(devices, first_of(names), strict=True)):
+        summary = device.summary
+        yield (
+            key,
+            position,
+            *names[position],
+            summary.device.mig.parent_uuid if summary.device.mig else None,
+            summary.share,
+            summary.source,
+            summary.peak("memory_used_bytes"),
+            summary.device.memory_total_bytes,
+            summary.mean("tensor_active"),
+            summary.mean("power_w"),
+            summary.peak("temperature_c"),
+            int(bool(summary.suspect)),
+            bits,
+            *_measures(device, fraction, simulated),
+            summary.counters.get("throttled_power_s", 0) / HOUR_S,
+            summary.counters.get("throttled_thermal_s", 0) / HOUR_S,
+            summary.counters.get("throttled_hardware_s", 0) / HOUR_S,
+            summary.counters.get("ecc_uncorrected", 0),
+            sum(incident.kind == "xid" for incident in summary.incidents),
+        )
+
+
+def _device_keys(figures: DeviceFigures) -> Row:
+    device = figures.summary.device
+    model = device.model or figures.summary.gres_type or None
+    return figures.node, device.uuid, device.minor, model, device.mig and device.mig.profile
+
+
+def _measures(device: DeviceFigures, fraction: float, simulated: bool) -> Row:
+    """In the order of `MEASURES`."""
+    gpu_hours = device.gpu_hours
+    wasted = _less_excused(device.wasted_gpu_hours, gpu_hours, fraction)
+    energy_kwh = (device.energy_j or 0.0) / _KWH_J
+    return (
+        device.device_hours,
+        *astuple(device.breakdown),
+        wasted,
+        device.wasted_gpu_hours - wasted,
+        device.gpu_util_hours,
+        device.gpu_util_hours * (device.gpu_util or 0.0),
+        device.sm_active_hours,
+        device.sm_active_hours * (device.sm_active or 0.0),
+        energy_kwh,
+        0.0 if device.energy_j is None else gpu_hours,
+        energy_kwh * device.energy_estimated,
+        gpu_hours * simulated,
+    )
