@@ -1,0 +1,1 @@
+"""Readings from a DCGM host engine, through NVIDIA's Python bindings."""

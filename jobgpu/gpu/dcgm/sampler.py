@@ -1,0 +1,114 @@
+"""Turns the engine's newest samples into readings.
+
+The engine samples on its own clock, so a reading lags by up to one interval. One call fetches the
+newest sample of everything. History costs a call for each series, so it is asked for only when a
+sample has been missed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from jobgpu.gpu.dcgm import fields
+from jobgpu.gpu.dcgm.connection import Connection, Entity, Sample, refusal_ignored
+from jobgpu.gpu.dcgm.watches import PROFILING_KEEP_S, Watch, Watches
+from jobgpu.gpu.source import INTERVAL_S
+from jobgpu.model.metrics import NO_DATA, NOT_SUPPORTED, PAUSED
+from jobgpu.model.reading import Reading
+
+_STALE_AFTER_S = 3 * INTERVAL_S
+_MISSED_AFTER_S = 1.5 * INTERVAL_S
+_CAUGHT_UP = (fields.GRAPHICS_ACTIVE, fields.SM_ACTIVE)
+
+
+@dataclass
+class _Series:
+    first_valid_s: float
+    """A profiling sample is a mean since the one before, which may be an earlier job's."""
+    activity_seen_s: float
+    read_s: float
+
+
+class Sampler:
+    def __init__(self, connection: Connection, watches: Watches) -> None:
+        self._connection = connection
+        self._watches = watches
+        self._series: dict[Entity, _Series] = {}
+
+    def follow(self, now_s: float) -> None:
+        """Call when the watched entities have changed."""
+        self._series = {
+            entity: self._series.get(entity) or _Series(now_s + INTERVAL_S / 2, now_s, now_s)
+            for entity in self._watches.of
+        }
+
+    def read(self, entities: Collection[Entity], now_s: float) -> dict[Entity, Reading]:
+        """An entity whose samples have stopped coming is left out."""
+        # The engine logs an error for each field that is asked for and not watched.
+        alike = defaultdict(list)
+        for entity in entities:
+            watch = self._watches.of[entity]
+            alike[watch.plain + watch.profiling].append(entity)
+        fresh = defaultdict(list)
+        for watched, some in alike.items():
+            for sample in self._connection.latest(some, watched):
+                if abs(now_s - sample.at_s) <= _STALE_AFTER_S:
+                    fresh[sample.entity].append(sample)
+        return {entity: self._reading(entity, samples, now_s) for entity, samples in fresh.items()}
+
+    def _reading(self, entity: Entity, samples: list[Sample], now_s: float) -> Reading:
+        watch, series = self._watches.of[entity], self._series[entity]
+        paused = self._watches.paused and not watch.has_gpm
+        values, reasons, blanks = {}, {}, 0
+        for _, field, at_s, value in samples:
+            if field >= fields.GRAPHICS_ACTIVE and (paused or at_s < series.first_valid_s):
+                continue
+            name, scale = fields.METRIC_OF[field]
+            if reason := fields.blank_reason(value):
+                reasons[name] = reason
+                blanks += reason == NO_DATA and at_s > series.read_s
+                continue
+            values[name] = value * scale
+            if field == fields.SM_ACTIVE:
+                previous_s, series.activity_seen_s = series.activity_seen_s, at_s
+        if "sm_active" in values and series.activity_seen_s - previous_s > _MISSED_AFTER_S:
+            # What came before the last read was some other reading's, or some other source's.
+            since_s = max(previous_s, series.read_s - INTERVAL_S, now_s - PROFILING_KEEP_S)
+            values |= self._means_since(entity, watch, max(since_s, series.first_valid_s))
+        series.read_s = now_s
+        missing = {
+            name: reasons.get(name) or _reason(field, watch, paused)
+            for field, (name, _) in fields.METRIC_OF.items()
+            if name not in values
+        }
+        return Reading(source="dcgm", values=values, missing=missing, invalid=blanks)
+
+    def _means_since(self, entity: Entity, watch: Watch, since_s: float) -> dict[str, float]:
+        by_field = defaultdict(list)
+        with refusal_ignored():
+            for sample in self._connection.since(watch.group, _CAUGHT_UP, since_s):
+                if sample.entity == entity:
+                    by_field[sample.field].append(sample)
+        means = {field: weighted_mean(samples, since_s) for field, samples in by_field.items()}
+        return {fields.METRIC_OF[f][0]: mean for f, mean in means.items() if mean is not None}
+
+
+def weighted_mean(samples: Sequence[Sample], since_s: float) -> float | None:
+    """Each sample stands for the time since the one before: another watcher can change the pace."""
+    total = measured_s = 0.0
+    for sample in samples:
+        window_s = sample.at_s - since_s
+        if window_s > 0:
+            since_s = sample.at_s
+            if not fields.blank_reason(sample.value):
+                total += sample.value * window_s
+                measured_s += window_s
+    return total / measured_s if measured_s else None
+
+
+def _reason(field: int, watch: Watch, paused: bool) -> str:
+    if field in watch.profiling:
+        return PAUSED if paused else NO_DATA
+    if field in (fields.GPU_PROFILING if watch.whole_gpus else fields.MIG_PROFILING):
+        return watch.refused or NOT_SUPPORTED
+    return NO_DATA if field in watch.plain else NOT_SUPPORTED

@@ -1,0 +1,204 @@
+"""All that one connection holds in the engine, brought into line with the runs that are wanted."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.gpu.dcgm import job_stats
+from jobgpu.gpu.dcgm.connection import Connection, EngineError, refusal_ignored
+from jobgpu.gpu.dcgm.health import Health
+from jobgpu.gpu.dcgm.notes import Notes
+from jobgpu.gpu.dcgm.sampler import Sampler
+from jobgpu.gpu.dcgm.topology import Instance, Place, read_instances, read_places
+from jobgpu.gpu.dcgm.watches import Watches
+from jobgpu.model.device import Device
+from jobgpu.model.reading import Reading
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 5.0
+_PROMPT_S = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Compared by identity, as a requeued job comes back under the same name."""
+
+    name: str
+    uuids: tuple[str, ...]
+    start_s: float | None
+    """None if an earlier reader saw it start."""
+
+
+@dataclass(frozen=True)
+class _Started:
+    group: int
+    places: dict[str, Place]
+    has_record: bool
+    from_the_start: bool
+
+
+class Session:
+    def __init__(self, config: DcgmConfig, notes: Notes) -> None:
+        self._connection = connection = Connection(config)
+        self._notes = notes
+        self._watches = Watches(connection, config)
+        self._sampler = Sampler(connection, self._watches)
+        self._health = Health(connection, config)
+        self._instances: tuple[Instance, ...] = ()
+        self._known: dict[str, Place] = {}
+        self._started: dict[Run, _Started] = {}
+        self._refused_s: dict[Run, float] = {}
+        self._places: dict[str, Place] = {}
+        self._leftovers = notes.records()
+        # An engine may have restarted since the note was made, so a pause is asked for anew.
+        self._paused: bool | None = None if notes.paused else False
+
+    def devices(self) -> list[Device]:
+        self._survey()
+        return [place.device for place in self._known.values()]
+
+    def follow(self, runs: Mapping[str, Run], paused: bool, now_s: float) -> None:
+        while self._leftovers:
+            job_stats.remove_record(self._connection, self._notes, self._leftovers.pop())
+        self._set_paused(paused)
+        for run in [run for run in self._started if runs.get(run.name) is not run]:
+            self._end(run, now_s)
+        if self._due(runs, now_s) or self._layout_changed():
+            self._survey()
+            self._end_moved(now_s)
+            for run in self._due(runs, now_s):
+                self._try_to_start(run, now_s)
+            self._refresh(now_s)
+
+    def read(self, uuids: Sequence[str], counters: bool, now_s: float) -> dict[str, Reading]:
+        places = {uuid: self._places[uuid] for uuid in uuids if uuid in self._places}
+        by_entity = self._sampler.read({place.entity for place in places.values()}, now_s)
+        readings = {
+            uuid: by_entity[p.entity] for uuid, p in places.items() if p.entity in by_entity
+        }
+        if not counters:
+            return readings
+        self._watches.retry_profiling()
+        cards = {uuid: places[uuid].card for uuid in readings}
+        totals, incidents = (
+            self._health.counters(set(cards.values())),
+            self._health.incidents(cards),
+        )
+        return {
+            uuid: replace(reading, counters=totals[cards[uuid]], incidents=tuple(incidents[uuid]))
+            for uuid, reading in readings.items()
+        }
+
+    def stop(self, run: Run, now_s: float) -> dict[str, dict[str, float]]:
+        started = self._started.get(run)
+        if started is None:
+            return {}
+        stats = job_stats.stop_record(self._connection, run.name) if started.has_record else {}
+        self._end(run, now_s)
+        if not started.from_the_start:
+            return {}
+        return {uuid: stats[p.entity] for uuid, p in started.places.items() if stats.get(p.entity)}
+
+    @property
+    def spent(self) -> bool:
+        """It has no runs, but still holds watches that only disconnecting can end."""
+        return not self._started and self._health.watching
+
+    def close(self, now_s: float) -> None:
+        with contextlib.suppress(EngineError):
+            for run in list(self._started):
+                self._end(run, now_s)
+            self._health.close()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """The engine drops all but the job records and a pause, and those are in the notes."""
+        self._connection.close()
+
+    def _due(self, runs: Mapping[str, Run], now_s: float) -> list[Run]:
+        waiting = [run for run in runs.values() if run not in self._started]
+        self._refused_s = {run: self._refused_s[run] for run in waiting if run in self._refused_s}
+        return [
+            run for run in waiting if abs(now_s - self._refused_s.get(run, -math.inf)) >= RETRY_S
+        ]
+
+    def _layout_changed(self) -> bool:
+        on_mig = any(place.device.mig for place in self._places.values())
+        return on_mig and read_instances(self._connection) != self._instances
+
+    def _survey(self) -> None:
+        self._instances = read_instances(self._connection)
+        self._known = read_places(self._connection, self._instances)
+
+    def _end_moved(self, now_s: float) -> None:
+        """Making or destroying one instance renumbers the others on its card."""
+        for run, started in list(self._started.items()):
+            now = {uuid: self._known[uuid].entity for uuid in run.uuids if uuid in self._known}
+            if now != {uuid: place.entity for uuid, place in started.places.items()}:
+                self._end(run, now_s)
+
+    def _try_to_start(self, run: Run, now_s: float) -> None:
+        places = {uuid: self._known[uuid] for uuid in run.uuids if uuid in self._known}
+        reason = "it does not know the devices"
+        try:
+            if places:
+                self._start(run, places, now_s)
+                return
+        except EngineError as error:
+            if error.lost:
+                raise
+            reason = str(error)
+        if run not in self._refused_s:
+            log.warning("DCGM does not watch %s for now: %s", run.name, reason)
+        self._refused_s[run] = now_s
+
+    def _start(self, run: Run, places: dict[str, Place], now_s: float) -> None:
+        group = self._connection.create_group(run.name)
+        try:
+            for entity in sorted({place.entity for place in places.values()}):
+                self._connection.on_group("dcgmGroupAddEntity", group, *entity)
+            # First the record, so that the watch's first sample falls within it.
+            has_record = job_stats.start_record(self._connection, self._notes, run.name, group)
+            prompt = run.start_s is not None and now_s - run.start_s < _PROMPT_S
+            self._started[run] = _Started(group, places, has_record, prompt)
+            self._watches.add(group, list(places.values()))
+        except EngineError as error:
+            if not error.lost:
+                self._release(run, group)
+            raise
+
+    def _end(self, run: Run, now_s: float) -> None:
+        self._release(run, self._started[run].group)
+        self._refresh(now_s)
+
+    def _release(self, run: Run, group: int) -> None:
+        started = self._started.pop(run, None)
+        self._watches.remove(group)
+        if started and started.has_record:
+            job_stats.remove_record(self._connection, self._notes, run.name)
+        with refusal_ignored():
+            self._connection.on_group("dcgmGroupDestroy", group)
+
+    def _refresh(self, now_s: float) -> None:
+        self._places = {uuid: p for s in self._started.values() for uuid, p in s.places.items()}
+        self._sampler.follow(now_s)
+        self._health.follow({uuid: place.card for uuid, place in self._places.items()}, now_s)
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused == self._paused:
+            return
+        if paused:
+            with contextlib.suppress(OSError):  # a full disk is no reason to lock Nsight out
+                self._notes.note_pause(True)
+        with refusal_ignored():  # without the profiling module there is nothing to pause
+            self._connection.call("dcgmProfPause" if paused else "dcgmProfResume")
+        self._paused = self._watches.paused = paused
+        if not paused:
+            self._notes.note_pause(False)
+            self._watches.retry_profiling()

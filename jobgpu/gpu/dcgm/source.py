@@ -1,0 +1,130 @@
+"""The DCGM source. It knows which runs are wanted, and any engine that answers is told of them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.gpu.dcgm.notes import Notes
+from jobgpu.gpu.dcgm.session import Run, Session
+from jobgpu.gpu.dcgm.worker import Worker
+from jobgpu.gpu.source import SourceError
+from jobgpu.model.device import Device
+from jobgpu.model.reading import Reading
+
+T = TypeVar("T")
+
+# A new reader hears of a profiling job a moment after it starts. Resuming in between would take
+# the counters from under Nsight.
+_INHERITED_PAUSE_S = 3.0
+
+
+class DcgmSource:
+    """`start`, `read` and `devices` raise SourceError while the engine is absent or frozen.
+
+    A run whose start failed stays wanted until it is stopped. The caller's thread only replaces
+    `_runs` and `_paused_until_s`, and only the worker's touches the session.
+    """
+
+    def __init__(self, config: DcgmConfig, state_dir: Path) -> None:
+        self._config = config
+        self._notes = Notes(state_dir / "dcgm")
+        self._inherited = set(self._notes.records())
+        self._runs: dict[str, Run] = {}
+        self._paused_until_s = time.monotonic() + _INHERITED_PAUSE_S if self._notes.paused else 0.0
+        self._session: Session | None = None
+        self._worker = Worker(self._keep_up)
+
+    def devices(self) -> list[Device]:
+        return self._call(Session.devices)
+
+    def start(self, run_name: str, devices: Sequence[Device]) -> None:
+        uuids = tuple(device.uuid for device in devices if device.uuid)
+        if not uuids:
+            return
+        start_s = None if run_name in self._inherited else time.time()
+        self._inherited.discard(run_name)
+        self._runs = {**self._runs, run_name: Run(run_name, uuids, start_s)}
+        self._call(self._follow)
+
+    def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:
+        def follow_and_read(session: Session) -> dict[str, Reading]:
+            self._follow(session)
+            return session.read(uuids, counters, time.time())
+
+        return self._call(follow_and_read)
+
+    def stop(self, run_name: str) -> dict[str, dict[str, float]]:
+        run = self._runs.get(run_name)
+        if run is None:
+            return {}
+
+        def stop_and_let_go(session: Session) -> dict[str, dict[str, float]]:
+            stats = session.stop(run, time.time())
+            if session.spent:
+                self._disconnect()
+            return stats
+
+        try:
+            return self._call(stop_and_let_go)
+        except SourceError:
+            return {}
+        finally:
+            self._runs = {name: other for name, other in self._runs.items() if other is not run}
+            self._worker.keep_up_soon()
+
+    def pause_profiling(self, paused: bool) -> None:
+        self._paused_until_s = float("inf") if paused else 0.0
+        with contextlib.suppress(SourceError):
+            self._call(self._follow)
+
+    def close(self) -> None:
+        def let_go() -> None:
+            try:
+                if self._session:
+                    self._follow(self._session)
+            finally:
+                self._disconnect()
+
+        unfinished = self._runs.keys() & self._notes.records()
+        self._runs, self._paused_until_s = {}, 0.0
+        self._worker.finish(let_go)
+        # These tell the next reader that its job stats will lack their beginning.
+        with contextlib.suppress(OSError):
+            for name in unfinished:
+                self._notes.add(name)
+
+    def _call(self, work: Callable[[Session], T]) -> T:
+        return self._worker.call(lambda: self._with_session(work))
+
+    def _keep_up(self) -> None:
+        """Connects ahead of the next prolog, and clears what a frozen engine was left with."""
+        self._with_session(self._follow)
+        if self._session and self._session.spent:
+            self._disconnect()
+
+    def _follow(self, session: Session) -> None:
+        session.follow(self._runs, time.monotonic() < self._paused_until_s, time.time())
+
+    def _with_session(self, work: Callable[[Session], T]) -> T:
+        if self._session is not None:
+            # The engine may have been restarted, so a failure here is not the last word.
+            with contextlib.suppress(SourceError):
+                return self._or_abandon(self._session, work)
+        self._session = Session(self._config, self._notes)
+        return self._or_abandon(self._session, work)
+
+    def _or_abandon(self, session: Session, work: Callable[[Session], T]) -> T:
+        try:
+            return work(session)
+        except Exception:
+            self._session = None
+            session.abandon()
+            raise
+
+    def _disconnect(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close(time.time())
