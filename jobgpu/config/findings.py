@@ -1,5 +1,58 @@
-from msgspec import Struct
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(ge=0)]
+Ratio = Annotated[float, Meta(ge=0, le=1)]
+Link = Annotated[str, Meta(pattern=r"\Ahttps?://[^\s<>\"]+\Z")]
+
+
+class RuleConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One finding, as `[findings.rules.ID]`."""
+
+    enabled: bool = True
+    """Whether jobs get this finding."""
+    thresholds: dict[str, float] = {}
+    """Thresholds to change, by the names that `jobgpu show --explain` prints."""
+    message: str | None = None
+    """The site's own words for what happened. `$default` stands for jobgpu's, and `$NAME` for
+    a figure of the finding's evidence."""
+    fix: str | None = None
+    """The site's own advice, likewise. Its first sentence is the report's next step."""
+    commands: tuple[str, ...] | None = None
+    """Lines to suggest in place of jobgpu's."""
+    help_url: Link | None = None
+    """The site's page on this finding."""
 
 
 class FindingsConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """How jobs are judged, and what advice users can follow here."""
+
+    min_job_s: Seconds = 300
+    """The shortest job worth judging."""
+    interactive_min_job_s: Seconds = 1800
+    """The same for an interactive job, whose findings are also one step less severe."""
+    min_coverage: Ratio = 0.8
+    """A rule is silent on a device or metric that was measured for less of the job than this."""
+    idle_below: Ratio = 0.01
+    """A device that was busy for less of the job than this did nothing."""
+    warning_share: Ratio = 0.1
+    """Waste is a warning from this share of the job's GPU-hours, and information below it."""
+    critical_share: Ratio = 0.75
+    """Waste is critical from this share, if it also comes to `critical_gpu_hours`."""
+    critical_gpu_hours: Annotated[float, Meta(ge=0)] = 2
+    """See `critical_share`."""
+    profilers: tuple[Literal["nsys", "ncu"], ...] = ("nsys", "ncu")
+    """The profilers that users can run. Leave out `ncu` where only root may read counters."""
+    users_choose_cpus: bool = True
+    """Set to false where a job's CPUs follow from its GPUs."""
+    whole_node_partitions: tuple[str, ...] = ()
+    """Partitions where a job cannot ask for fewer GPUs than a node has."""
+    closed_partitions: tuple[str, ...] = ()
+    """Partitions that other partitions' jobs are never advised to move to."""
+    cpu_partition: str | None = None
+    """The partition to suggest for work that needs no GPU."""
+    help_url: Link | None = None
+    """A page for every finding that has none of its own. `$id` in it stands for the finding."""
+    rules: dict[str, RuleConfig] = {}
+    """Changes to single findings, by id."""

@@ -19,8 +19,8 @@ class Look(Struct, frozen=True):
 
 LOOKS = {
     "active": Look("computing", "█#", "green", "#1a8a5a"),
-    "underused": Look("running, but not on these SMs", "▒+", "yellow", "#e0a526"),
-    "running": Look("running", "▓=", "cyan", "#2f7fc1"),
+    "underused": Look("busy, but cores unused", "▒+", "yellow", "#e0a526"),
+    "running": Look("busy", "▓=", "cyan", "#2f7fc1"),
     "held": Look("idle with a process", "░-", "red", "#d9603b"),
     "empty": Look("idle with no process", "·.", "magenta", "#9c3a62"),
     "idle": Look("idle", "░-", "red", "#c94a4a"),

@@ -30,7 +30,7 @@ def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any
     """`template` is a path under templates/. Its suffix chooses the escaping."""
     kind = template.rpartition(".")[2]
     style = PLAIN if kind in ("md", "html") else style
-    environment = _environment(kind, style, config.report.templates_dir, None)
+    environment = _environment(kind, style, config.report.templates_dir, config.accounting.zone)
     try:
         text = environment.get_template(template).render(values)
     except TemplateSyntaxError as error:

@@ -1,0 +1,62 @@
+"""Commands to suggest, where the site lets users run them, and names for devices."""
+
+from collections.abc import Sequence
+
+from jobgpu.analysis.findings.case import Case
+from jobgpu.model.assessment import DeviceFigures
+
+END_THE_SESSION = "End an interactive session when you step away, and run long work with sbatch."
+
+
+def nsys(case: Case, trace: str = "cuda,osrt") -> tuple[str, ...]:
+    """Half a minute of the job's work, past its start."""
+    if "nsys" not in case.config.findings.profilers:
+        return ()
+    window = f"--delay={case.before_s + 10:.0f} --duration=30"
+    return (f"nsys profile --trace={trace} {window} --stats=true YOUR_PROGRAM",)
+
+
+def ncu(case: Case, *sections: str) -> tuple[str, ...]:
+    """Only a few sections: asked for every metric, Nsight Compute can give n/a for all."""
+    # Before Hopper, DCGM's profiling fields lock Nsight Compute out of the node.
+    locked = any(
+        "dcgm" in device.summary.sources_s and not device.summary.device.has_gpm
+        for device in case.profiled
+    )
+    if "ncu" not in case.config.findings.profilers:
+        return ()
+    if locked and not case.config.agent.allow_profiling:
+        return ()
+    asked = " ".join(f"--section {section}" for section in sections)
+    options = "--launch-count 100 --clock-control none --print-summary per-kernel"
+    command = f"ncu {asked} {options} YOUR_PROGRAM"
+    return ("#SBATCH --comment=jobgpu:profiling", command) if locked else (command,)
+
+
+def without_gpus(case: Case, *options: str) -> str:
+    """The sbatch line for a job of CPU work."""
+    partition = case.config.findings.cpu_partition
+    return " ".join(["sbatch", *([f"--partition={partition}"] if partition else []), *options])
+
+
+def may_ask_for_fewer(case: Case) -> bool:
+    return case.run.partition not in case.config.findings.whole_node_partitions
+
+
+def device_name(device: DeviceFigures) -> str:
+    """Such as `n1:0`, or `n1:0/7` for MIG instance 7 on that card."""
+    card = device.summary.device
+    number = card.minor if card.index is None else card.index
+    instance = card.mig.gpu_instance_id if card.mig else None
+    name = f"{device.node or '?'}:{'?' if number is None else number}"
+    return name if instance is None else f"{name}/{instance}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def named(devices: Sequence[DeviceFigures]) -> str:
+    return listed([device_name(device) for device in devices])

@@ -1,0 +1,199 @@
+"""A run as the rules see it: which devices can be judged, and what their idle time is made of."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from jobgpu.analysis.figures import HOUR_S
+from jobgpu.analysis.findings.faults import faults_of
+from jobgpu.analysis.findings.pace import did_nothing, idle_ends
+from jobgpu.config import Config
+from jobgpu.model.assessment import DeviceFigures, Figures, Offer
+from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
+from jobgpu.model.units import duration, percent
+
+_NO_PROCESS = 0.95
+_STEADY = 0.9
+
+
+class Lost(Struct, frozen=True):
+    """GPU-hours of the working devices. No hour is in two parts, and no part has two rules."""
+
+    before: float = 0.0
+    """Idle before any of them began."""
+    after: float = 0.0
+    behind: float = 0.0
+    """Idle or underused while the best of them worked."""
+    between: float = 0.0
+    """The rest of the idle time."""
+    underused: float = 0.0
+    """The rest of the underused time."""
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    run: Run
+    figures: Figures
+    config: Config
+    offers: Sequence[Offer]
+    excuse: str | None
+    """Why the job's use of its GPUs is not judged at all."""
+    unjudged: Sequence[tuple[DeviceFigures, str]] = ()
+    """Each with the reason."""
+    idle: Sequence[DeviceFigures] = ()
+    """Those that did nothing."""
+    working: Sequence[DeviceFigures] = ()
+    profiled: Sequence[DeviceFigures] = ()
+    """The working ones whose SM activity is known, and is the job's own."""
+    before_s: float = 0.0
+    after_s: float = 0.0
+    lost: Lost = Lost()
+
+    @property
+    def running(self) -> bool:
+        return self.run.end is None
+
+    @property
+    def gpus(self) -> str:
+        return "GPU" if len(self.figures.devices) == 1 else "GPUs"
+
+    @property
+    def all_idle(self) -> bool:
+        return bool(self.idle) and len(self.idle) == len(self.figures.devices)
+
+    def share(self, gpu_hours: float) -> float:
+        return gpu_hours / self.figures.gpu_hours if self.figures.gpu_hours else 0.0
+
+    def busy_at_work(self, device: DeviceFigures) -> float:
+        """The share of the time, from the first work to the last, in which something ran."""
+        ends = (self.before_s + self.after_s) * device.summary.share / HOUR_S
+        hours = device.breakdown
+        return hours.busy / max(hours.measured - ends, hours.busy, 1e-12)
+
+    def steady(self, device: DeviceFigures) -> bool:
+        """From the first work to the last, nearly every reading saw some."""
+        summary = device.summary
+        working_s = summary.breakdown_s.measured - self.before_s - self.after_s
+        return summary.active_s >= _STEADY * (working_s - self.run.suspended_s)
+
+    def while_busy(self, *names: str) -> float | None:
+        """The sum of these metrics, as a mean over the profiled devices' busy time."""
+        total = busy = 0.0
+        enough_s = self.config.findings.min_coverage * self.run.elapsed_s
+        for device in self.profiled:
+            for name in names:
+                metric = device.summary.metrics.get(name)
+                if metric is None or metric.mean is None or metric.measured_s < enough_s:
+                    return None
+                total += metric.mean * device.breakdown.measured
+            busy += device.breakdown.busy
+        return total / busy if busy else None
+
+
+def case_of(run: Run, figures: Figures, config: Config, offers: Sequence[Offer] = ()) -> Case:
+    if excuse := _excuse(run, figures, config):
+        return Case(run=run, figures=figures, config=config, offers=offers, excuse=excuse)
+    settings = config.findings
+    unjudged, idle, working, ends = [], [], [], []
+    for device in figures.devices:
+        summary = device.summary
+        if reason := _doubt(device, settings.min_coverage, settings.idle_below):
+            unjudged.append((device, reason))
+            continue
+        spanned_s = run.elapsed_s + run.suspended_s
+        idle_s = idle_ends(summary, max(0.0, spanned_s - summary.breakdown_s.measured))
+        if summary.suspect or did_nothing(summary, sum(idle_s), settings.idle_below):
+            idle.append(device)
+        else:
+            working.append(device)
+            ends.append(idle_s)
+    # A suspension looks idle, and its place in the run is not known.
+    before_s = max(0.0, min((end[0] for end in ends), default=0.0) - run.suspended_s)
+    after_s = max(0.0, min((end[1] for end in ends), default=0.0) - run.suspended_s)
+    profiled = [device for device in working if _profiled(device, settings.min_coverage)]
+    return Case(
+        run=run,
+        figures=figures,
+        config=config,
+        offers=offers,
+        excuse=None,
+        unjudged=unjudged,
+        idle=idle,
+        working=working,
+        profiled=profiled,
+        before_s=before_s,
+        after_s=after_s,
+        lost=_lost(working, before_s, after_s, by_sm=len(profiled) == len(working)),
+    )
+
+
+def shortest_s(run: Run, config: Config) -> float:
+    settings = config.findings
+    return max(settings.min_job_s, settings.interactive_min_job_s if run.interactive else 0)
+
+
+def _excuse(run: Run, figures: Figures, config: Config) -> str | None:
+    if not figures.breakdown.measured:
+        return "it has no readings"
+    if run.elapsed_s < shortest_s(run, config):
+        return f"it ran for less than {duration(shortest_s(run, config))}"
+    # One bad card can stall all the others.
+    if any(fault.serious for device in figures.devices for fault in faults_of(device.summary)):
+        return "a GPU had a hardware fault"
+    return None
+
+
+def _doubt(device: DeviceFigures, min_coverage: float, idle_below: float) -> str | None:
+    hours = device.breakdown
+    if not hours.measured:
+        return "no readings"
+    if hours.measured < min_coverage * hours.total:
+        return f"readings for only {percent(device.coverage)} of the time"
+    if device.summary.suspect:
+        unused = hours.empty >= _NO_PROCESS * hours.measured
+        return None if unused and hours.busy < idle_below * hours.measured else "suspect readings"
+    return None
+
+
+def _profiled(device: DeviceFigures, min_coverage: float) -> bool:
+    known = device.sm_active_hours >= min_coverage * device.gpu_hours
+    return known and device.sm_active is not None and not (device.estimated or disturbed(device))
+
+
+def disturbed(device: DeviceFigures) -> bool:
+    """Someone else's process was on it."""
+    return any(incident.kind == "foreign_process" for incident in device.summary.incidents)
+
+
+def _lost(working: list[DeviceFigures], before_s: float, after_s: float, *, by_sm: bool) -> Lost:
+    best_busy = max(map(busy_share, working), default=0.0)
+    best_sm = max((device.sm_active or 0.0 for device in working), default=0.0)
+    parts = []
+    for device in working:
+        hours, hours_a_second = device.breakdown, device.summary.share / HOUR_S
+        before = min(hours.unused, before_s * hours_a_second)
+        after = min(hours.unused - before, after_s * hours_a_second)
+        rest = hours.unused - before - after
+        waited = min(rest, (best_busy - busy_share(device)) * hours.measured)
+        # A rank that waits in a collective keeps a kernel running, so only SM activity shows it.
+        short = (best_sm - (device.sm_active or 0.0)) * hours.measured if by_sm else 0.0
+        spun = min(hours.underused, max(0.0, short - waited))
+        parts.append((before, after, waited + spun, rest - waited, hours.underused - spun))
+    return Lost(*map(sum, zip(*parts, strict=True)))
+
+
+def busy_share(device: DeviceFigures) -> float:
+    return device.breakdown.busy / device.breakdown.measured
+
+
+def wasted(devices: Iterable[DeviceFigures]) -> float:
+    return sum(device.wasted_gpu_hours for device in devices)
+
+
+def own_memory_bytes(summary: Summary) -> float | None:
+    """The job's peak. The device's own figure may include other people's memory."""
+    others = ("foreign_process", "leftover_process", "leftover_memory")
+    if summary.sharing or any(incident.kind in others for incident in summary.incidents):
+        return summary.process_peak_bytes
+    peak = summary.peak("memory_used_bytes")
+    return summary.process_peak_bytes if peak is None else peak

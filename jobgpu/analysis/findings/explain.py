@@ -1,0 +1,60 @@
+"""Why each rule spoke or stayed silent."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from jobgpu.analysis.findings import RULES
+from jobgpu.analysis.findings.advice import named
+from jobgpu.analysis.findings.case import case_of, shortest_s
+from jobgpu.analysis.findings.judge import trials
+from jobgpu.analysis.findings.rule import Comparison
+from jobgpu.config import Config
+from jobgpu.model.assessment import Assessment, DeviceFigures, Offer, Severity
+
+
+class Ruling(Struct, frozen=True, kw_only=True):
+    id: str
+    severity: Severity | None
+    """None if the rule found nothing."""
+    reason: str | None
+    """Why it stopped, if no threshold is the cause."""
+    comparisons: list[Comparison]
+    thresholds: dict[str, float]
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    not_judged: str | None
+    min_job_s: float
+    min_coverage: float
+    idle_below: float
+    devices: dict[str, str]
+    """Their names, by what was made of them."""
+    rules: list[Ruling]
+
+
+def explain(assessment: Assessment, config: Config, offers: Sequence[Offer] = ()) -> Explanation:
+    case = case_of(assessment.run, assessment.figures, config, offers)
+    groups: dict[str, list[DeviceFigures]] = {
+        "worked": [*case.working],
+        "did nothing": [*case.idle],
+    }
+    for device, reason in case.unjudged:
+        groups.setdefault(f"not judged, with {reason}", []).append(device)
+    return Explanation(
+        not_judged=case.excuse,
+        min_job_s=shortest_s(assessment.run, config),
+        min_coverage=config.findings.min_coverage,
+        idle_below=config.findings.idle_below,
+        devices={verdict: named(devices) for verdict, devices in groups.items() if devices},
+        rules=[
+            Ruling(
+                id=rule.id,
+                severity=finding.severity if finding else None,
+                reason=trial.reason,
+                comparisons=trial.comparisons,
+                thresholds={name: trial.thresholds[name] for name in rule.thresholds},
+            )
+            for rule, trial, finding in trials(case, RULES.values())
+        ],
+    )

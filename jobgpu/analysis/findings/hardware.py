@@ -1,0 +1,105 @@
+"""Trouble with the card or its readings, which is never the user's doing."""
+
+from jobgpu.analysis.findings import advice
+from jobgpu.analysis.findings.case import Case, wasted
+from jobgpu.analysis.findings.faults import Fault, faults_of
+from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.model.assessment import DeviceFigures
+from jobgpu.model.units import percent
+
+_NOT_YOURS = "This is not your fault."
+_SUSPICIONS = {
+    "above_one": "activity read above 100%",
+    "mixed_mig_layout": "this card misreads MIG instances of mixed sizes",
+    "stuck_at_zero": "the profiling counters read 0 while the card was hard at work",
+}
+
+
+@rule(
+    "site",
+    "A GPU reported hardware errors",
+    "Tell the cluster's admins which node it was.",
+    always=True,
+    overlaps=True,
+    min_faults=1,
+    min_pcie_replays_a_minute=8,
+)
+def hardware_errors(case: Case, trial: Trial) -> Draft | None:
+    devices = case.figures.devices
+    found = [(device, fault) for device in devices for fault in faults_of(device.summary)]
+    if not trial.meets("min_faults", len(found)):
+        worst = max(devices, key=lambda d: d.summary.counters.get("pcie_replays", -1), default=None)
+        replays = worst.summary.counters.get("pcie_replays") if worst else None
+        rate = replays and replays / max(1.0, case.run.elapsed_s / 60)
+        if not trial.meets("min_pcie_replays_a_minute", rate) or not worst:
+            return None
+        found = [(worst, Fault(f"its PCIe link had to resend data {replays:,.0f} times", False))]
+    device, fault = max(found, key=lambda pair: pair[1].serious)
+    more = f", and there were {len(found) - 1:,} more errors" if len(found) > 2 else ""
+    doubt = " It may have stopped the job or harmed its results." if fault.serious else ""
+    return Draft(
+        severity="critical" if fault.serious else "warning",
+        gpu_hours=wasted(devices) if fault.serious else 0.0,
+        message=f"On {advice.device_name(device)}: {fault.what}{more}. {_NOT_YOURS}{doubt}",
+        fix=f"Tell the cluster's admins about job {case.run.label} on {device.node}."
+        + (" Check the results, or run it again elsewhere." if fault.serious else ""),
+        commands=(f"#SBATCH --exclude={device.node}",) if fault.serious else (),
+        evidence={"node": device.node, "uuid": device.summary.device.uuid},
+    )
+
+
+@rule(
+    "site",
+    "A GPU was slowed down by heat or its power supply",
+    "Tell the cluster's admins which node it was.",
+    overlaps=True,
+    min_throttled_share=0.1,
+)
+def throttled(case: Case, trial: Trial) -> Draft | None:
+    """Running at the power cap is left out: every well-used card does."""
+    shares = [_throttled_share(device, case.run.elapsed_s) for device in case.working]
+    worst = max((share for share in shares if share is not None), default=None)
+    if not (trial.needs(shares, "no GPU worked") and trial.meets("min_throttled_share", worst)):
+        return None
+    limit = trial.thresholds["min_throttled_share"]
+    slowed = [(d, s) for d, s in zip(case.working, shares, strict=True) if s and s >= limit]
+    device = case.working[shares.index(worst)]
+    hottest = device.summary.peak("temperature_c")
+    heat = f", and reached {hottest:.0f} C" if hottest else ""
+    return Draft(
+        severity="warning",
+        gpu_hours=sum(min(d.breakdown.busy, share * d.gpu_hours) for d, share in slowed),
+        message=f"{advice.device_name(device)} lowered its clock to protect itself for "
+        f"{percent(worst)} of the job{heat}. {_NOT_YOURS}",
+        fix=f"Tell the cluster's admins about job {case.run.label} on {device.node}. The node's "
+        "cooling or power may need a look.",
+        evidence={"node": device.node, "uuid": device.summary.device.uuid, "devices": len(slowed)},
+    )
+
+
+def _throttled_share(device: DeviceFigures, elapsed_s: float) -> float | None:
+    counters = device.summary.counters
+    seconds = [
+        counters[n] for n in ("throttled_thermal_s", "throttled_hardware_s") if n in counters
+    ]
+    return min(1.0, max(seconds) / elapsed_s) if seconds else None
+
+
+@rule(
+    "site",
+    "Some readings cannot be trusted",
+    "Ask the cluster's admins to check the GPU's counters.",
+    always=True,
+    min_suspect_devices=1,
+)
+def suspect_readings(case: Case, trial: Trial) -> Draft | None:
+    suspects = [device for device in case.figures.devices if device.summary.suspect]
+    if not trial.meets("min_suspect_devices", len(suspects)):
+        return None
+    kinds = sorted({kind for device in suspects for kind in device.summary.suspect})
+    return Draft(
+        message=f"On {advice.named(suspects)}, {' and '.join(_SUSPICIONS[kind] for kind in kinds)}"
+        f". {_NOT_YOURS} Those activity figures are not held against the job.",
+        fix="There is nothing to change in the job. The cluster's admins can check the counters.",
+        evidence={"suspicions": ",".join(kinds)},
+    )

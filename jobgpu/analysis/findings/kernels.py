@@ -1,0 +1,157 @@
+"""What a device did while it was busy. GPU-Util cannot tell these apart."""
+
+from jobgpu.analysis.findings import advice
+from jobgpu.analysis.findings.case import Case
+from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.model.units import GIB, percent, size
+
+_NO_PROFILE = "no working GPU has SM activity that is known to be the job's own"
+
+
+def _all_profiled(case: Case, trial: Trial) -> bool:
+    return trial.needs(case.profiled and len(case.profiled) == len(case.working), _NO_PROFILE)
+
+
+def _sm_share(case: Case) -> float | None:
+    """Of the SMs, how many worked while something ran, on the device that did best."""
+    hours = [device.breakdown for device in case.profiled]
+    return max(
+        (h.active / (h.active + h.underused) for h in hours if h.busy > h.running), default=None
+    )
+
+
+def _busy_share(case: Case) -> float:
+    return max(map(case.busy_at_work, case.profiled))
+
+
+@rule(
+    "waste",
+    "The time went into copying data",
+    "Keep data on the GPU, and copy while it computes.",
+    max_sm_share=0.5,
+    min_lost_share=0.15,
+    min_mean_traffic_bytes_s=GIB / 2,
+    min_traffic_bytes_s=4 * GIB,
+    max_kernel_share=0.5,
+)
+def transfer_bound(case: Case, trial: Trial) -> Draft | None:
+    if not (
+        _all_profiled(case, trial)
+        and trial.meets("max_sm_share", sm_share := _sm_share(case))
+        and trial.meets("min_lost_share", case.share(case.lost.underused))
+    ):
+        return None
+    pcie = case.while_busy("pcie_rx_bytes_s", "pcie_tx_bytes_s")
+    nvlink = case.while_busy("nvlink_rx_bytes_s", "nvlink_tx_bytes_s")
+    between_gpus = nvlink is not None and nvlink > (pcie or 0.0)
+    traffic = nvlink if between_gpus else pcie
+    if not (
+        trial.meets("min_mean_traffic_bytes_s", traffic and traffic * _busy_share(case))
+        and (
+            trial.meets("min_traffic_bytes_s", traffic)
+            # A slow copy, as from pageable memory, shows as GPU-Util with no kernel behind it.
+            or trial.meets("max_kernel_share", case.while_busy("graphics_active"))
+        )
+    ):
+        return None
+    fix = (
+        "Keep data on the GPU between steps. Where it must be copied, use pinned memory and "
+        "copy while the GPU computes (pin_memory and non_blocking in PyTorch)."
+    )
+    if between_gpus or len({device.node for device in case.working}) > 1:
+        fix = (
+            "Compute more between exchanges of data. Try larger batches, gradient accumulation "
+            "or fewer GPUs, and keep data on the GPU between steps."
+        )
+    return Draft(
+        gpu_hours=case.lost.underused,
+        message=f"The {case.gpus} looked busy, but moved {size(traffic)}/s over "
+        f"{'NVLink' if between_gpus else 'PCIe'} while {percent(sm_share)} of the cores computed.",
+        fix=fix,
+        commands=advice.nsys(case, "cuda"),
+    )
+
+
+@rule(
+    "waste",
+    "The work came in pieces too small for the GPU",
+    "Give the GPU more to do at once, with larger batches or fused kernels.",
+    max_sm_share=0.3,
+    min_lost_share=0.05,
+    max_launch_bound_sm_share=0.1,
+    min_launch_bound_busy_share=0.1,
+)
+def small_kernels(case: Case, trial: Trial) -> Draft | None:
+    if not (
+        _all_profiled(case, trial)
+        and trial.needs("transfer_bound" not in trial.found, "transfer_bound covers it")
+        and trial.meets("max_sm_share", sm_share := _sm_share(case))
+        and trial.meets("min_lost_share", case.share(case.lost.underused))
+    ):
+        return None
+    # Tiny kernels end sooner than the next can be launched, so the gaps are their doing too.
+    gaps = (
+        trial.meets("max_launch_bound_sm_share", sm_share)
+        and trial.meets("min_launch_bound_busy_share", _busy_share(case))
+        and all(map(case.steady, case.profiled))
+    )
+    message = (
+        f"Something ran for {percent(_busy_share(case))} of the working time, but on only "
+        f"{percent(sm_share)} of the GPU's cores (SMs)."
+    )
+    if len(case.working) > 1:
+        message += " GPUs that wait for each other look the same."
+    elif case.while_busy("pcie_rx_bytes_s") is None:
+        message += " Copying data looks the same, and was not measured."
+    return Draft(
+        gpu_hours=case.lost.underused + gaps * case.lost.between,
+        message=message,
+        fix="Give the GPU more to do at once, such as a larger batch. Many small operations can "
+        "be fused (torch.compile, CUDA graphs), and a kernel of your own needs more blocks.",
+        commands=advice.ncu(case, "LaunchStats", "Occupancy", "SpeedOfLight")
+        or advice.nsys(case, "cuda"),
+        evidence={"launch_gaps_gpu_hours": gaps * case.lost.between},
+    )
+
+
+@rule(
+    "hint",
+    "Tensor cores were not used",
+    "Try TF32 or mixed precision, if the results allow it.",
+    min_fp32_share=0.3,
+    max_tensor_share=0.01,
+)
+def tensor_cores_unused(case: Case, trial: Trial) -> Draft | None:
+    if not (
+        trial.needs(case.profiled, _NO_PROFILE)
+        and trial.meets("min_fp32_share", fp32 := case.while_busy("fp32_active"))
+        and trial.meets("max_tensor_share", case.while_busy("tensor_active"))
+    ):
+        return None
+    return Draft(
+        message=f"The work ran on the ordinary FP32 units ({percent(fp32)} busy), and the tensor "
+        "cores did nothing. That is no waste, but matrix products can be several times faster.",
+        fix="Try TF32 or bfloat16, if the work is matrix products and can bear less precision. "
+        "In PyTorch, use torch.autocast or torch.set_float32_matmul_precision('high').",
+        commands=advice.ncu(case, "SpeedOfLight", "ComputeWorkloadAnalysis"),
+    )
+
+
+@rule(
+    "hint",
+    "Memory bandwidth set the pace",
+    "Move fewer bytes, with fused kernels or smaller data types.",
+    min_dram_share=0.6,
+)
+def memory_bound(case: Case, trial: Trial) -> Draft | None:
+    if not (
+        trial.needs(case.profiled, _NO_PROFILE)
+        and trial.meets("min_dram_share", dram := case.while_busy("dram_active"))
+    ):
+        return None
+    return Draft(
+        message=f"GPU memory was {percent(min(1.0, dram or 0.0))} busy while the job computed. "
+        "That is good use of a GPU, and no waste.",
+        fix="To go faster still, move fewer bytes: fuse kernels, or use smaller data types.",
+        commands=advice.ncu(case, "SpeedOfLight", "MemoryWorkloadAnalysis"),
+    )

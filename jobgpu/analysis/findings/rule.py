@@ -1,0 +1,110 @@
+"""What a rule is: a function, its thresholds, and a note of each figure that it looked at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from jobgpu.analysis.findings.case import Case
+from jobgpu.model import units
+from jobgpu.model.assessment import Finding, Severity
+
+Evidence = dict[str, float | str | None]
+Kind = Literal["waste", "hint", "site"]
+"""Hours that the user can save, something worth knowing, or something for the admins."""
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    """A finding before the site's wording, and before waste is graded by its size."""
+
+    message: str
+    fix: str
+    """Its first sentence must stand alone, as the report's next step."""
+    gpu_hours: float = 0.0
+    commands: tuple[str, ...] = ()
+    evidence: Evidence = {}
+    severity: Severity = "info"
+
+
+class Comparison(Struct, frozen=True):
+    threshold: str
+    limit: float
+    value: float | None
+    met: bool
+
+    @property
+    def figure(self) -> str:
+        return self.threshold.partition("_")[2]
+
+
+class Trial:
+    """One rule's look at one run."""
+
+    __slots__ = ("comparisons", "found", "reason", "thresholds")
+
+    def __init__(self, thresholds: dict[str, float], found: dict[str, Finding]) -> None:
+        self.thresholds = thresholds
+        self.found = found  # by the rules before this one
+        self.comparisons: list[Comparison] = []
+        self.reason: str | None = None
+
+    def meets(self, threshold: str, value: float | None) -> bool:
+        """A `min_` threshold is met from its limit up, a `max_` one up to it, none by unknown."""
+        limit = self.thresholds[threshold]
+        met = value is not None and (value >= limit if threshold[:3] == "min" else value <= limit)
+        self.comparisons.append(Comparison(threshold, limit, value, met))
+        return met
+
+    def needs(self, condition: object, otherwise: str) -> bool:
+        if not condition:
+            self.reason = otherwise
+        return bool(condition)
+
+
+Judge = Callable[[Case, Trial], Draft | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    title: str
+    advice: str
+    """One general sentence, for summaries of many jobs."""
+    kind: Kind
+    thresholds: dict[str, float]
+    judge: Judge
+    always: bool
+    """It looks at jobs that are otherwise not judged, too."""
+    overlaps: bool
+    """Its hours may be those of earlier rules, so it is given only what they left."""
+
+
+def rule(
+    kind: Kind,
+    title: str,
+    advice: str,
+    *,
+    always: bool = False,
+    overlaps: bool = False,
+    **thresholds: float,
+) -> Callable[[Judge], Rule]:
+    """The function's name is the finding's id."""
+    return lambda judge: Rule(
+        judge.__name__, title, advice, kind, thresholds, judge, always, overlaps
+    )
+
+
+def spelt(name: str, value: float | str | None) -> str:
+    """A figure or threshold for reading, by the unit at the end of its name."""
+    if isinstance(value, str):
+        return value
+    if name.endswith("_bytes_s"):
+        return units.UNKNOWN if value is None else f"{units.size(value)}/s"
+    if name.endswith("_bytes"):
+        return units.size(value)
+    if name.endswith("_s"):
+        return units.duration(value)
+    if name.endswith("_share"):
+        return units.percent(value)
+    return f"{value:,.0f}" if value is not None and value % 1 == 0 else units.number(value)

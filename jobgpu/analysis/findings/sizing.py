@@ -1,0 +1,117 @@
+"""Whether the device was the right size for the job."""
+
+import shlex
+
+from jobgpu.analysis.findings import advice
+from jobgpu.analysis.findings.case import Case, busy_share, own_memory_bytes
+from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.model.assessment import DeviceFigures, Offer
+from jobgpu.model.units import percent, size
+
+_COMPUTE_HEADROOM = 1.5
+
+
+@rule(
+    "hint",
+    "A smaller GPU would do",
+    "Ask for a MIG slice or a smaller model of GPU.",
+    overlaps=True,
+    max_load_share=0.2,
+    max_memory_share=0.8,
+)
+def fits_smaller_gpu(case: Case, trial: Trial) -> Draft | None:
+    one = len(case.figures.devices) == len(case.working) == 1 and not case.figures.estimated
+    if not (
+        trial.needs(one, "it is for a job with one working GPU of its own")
+        and trial.needs(advice.may_ask_for_fewer(case), "the partition gives whole nodes")
+    ):
+        return None
+    device = case.working[0]
+    # The load while at work: idle ends would be as long on any device.
+    load = (device.efficiency or 0.0) * case.busy_at_work(device) / (busy_share(device) or 1)
+    if not trial.meets("max_load_share", load):
+        return None
+    memory_bytes = own_memory_bytes(device.summary)
+    offers = [offer for offer in case.offers if _would_do(offer, case, device, load)]
+    if not trial.needs(offers and memory_bytes, "jobs here have had no smaller kind that would do"):
+        return None
+    shares = {offer: (memory_bytes or 0.0) / offer.memory_total_bytes for offer in offers}
+    fitting = [offer for offer in offers if shares[offer] <= trial.thresholds["max_memory_share"]]
+    offer = min(
+        fitting or [min(offers, key=shares.__getitem__)],
+        key=lambda o: (o.share, o.memory_total_bytes, o.partition != case.run.partition),
+    )
+    if not trial.meets("max_memory_share", shares[offer]):
+        return None
+    return _move_to(offer, case, device, load)
+
+
+def _would_do(offer: Offer, case: Case, device: DeviceFigures, load: float) -> bool:
+    summary, run = device.summary, case.run
+    closed = offer.partition in case.config.findings.closed_partitions
+    less_memory = offer.memory_total_bytes < 0.75 * (summary.device.memory_total_bytes or 0)
+    return (
+        offer.cluster == run.cluster
+        and (offer.partition == run.partition or not closed)
+        and offer.gres_type != summary.gres_type
+        and (offer.share < summary.share or (offer.share == summary.share and less_memory))
+        and offer.share >= _COMPUTE_HEADROOM * load * summary.share
+    )
+
+
+def _move_to(offer: Offer, case: Case, device: DeviceFigures, load: float) -> Draft:
+    memory_bytes = own_memory_bytes(device.summary)
+    name = f"a {offer.mig_profile} MIG slice" if offer.mig_profile else f"one {offer.gres_type}"
+    commands = [f"#SBATCH --gres={shlex.quote(f'gpu:{offer.gres_type}:1')}"]
+    if offer.partition and offer.partition != case.run.partition:
+        commands.append(f"#SBATCH --partition={shlex.quote(offer.partition)}")
+    freed = device.gpu_hours * (1 - offer.share / device.summary.share)
+    return Draft(
+        gpu_hours=freed,
+        message=f"The job used {percent(load)} of its GPU and at most {size(memory_bytes)} of "
+        f"memory. That fits {name}, which has {size(offer.memory_total_bytes)}.",
+        fix=f"Try {name}. It may start sooner, but it may run slower: compare one run, and "
+        "leave room in the time limit.",
+        commands=tuple(commands),
+        evidence={
+            "gres_type": offer.gres_type,
+            "partition": offer.partition,
+            "memory_peak_bytes": memory_bytes,
+            "freed_gpu_hours": freed,
+        },
+    )
+
+
+@rule(
+    "hint",
+    "GPU memory was nearly full",
+    "Leave room in GPU memory, with a smaller batch or mixed precision.",
+    always=True,
+    min_memory_share=0.95,
+)
+def near_memory_limit(case: Case, trial: Trial) -> Draft | None:
+    # A job that runs out of memory often does so in its first minute.
+    failed = case.run.state == "FAILED"
+    if not trial.needs(failed or not case.excuse, case.excuse or ""):
+        return None
+    fullest = max(case.figures.devices, key=lambda d: _memory_share(d) or 0.0, default=None)
+    if fullest is None or not trial.meets("min_memory_share", _memory_share(fullest)):
+        return None
+    peak, total = own_memory_bytes(fullest.summary), fullest.summary.device.memory_total_bytes
+    reading = (
+        "The job failed, perhaps by running out."
+        if failed
+        else "Some frameworks, such as TensorFlow and JAX, reserve this much without needing it."
+    )
+    return Draft(
+        severity="warning" if failed else "info",
+        message=f"{advice.device_name(fullest)} reached {size(peak)} of {size(total)}. {reading}",
+        fix="If the output says 'out of memory', use a smaller batch. Mixed precision and "
+        "activation checkpointing save memory too.",
+        evidence={"memory_peak_bytes": peak, "memory_total_bytes": total},
+    )
+
+
+def _memory_share(device: DeviceFigures) -> float | None:
+    peak, total = own_memory_bytes(device.summary), device.summary.device.memory_total_bytes
+    return peak / total if peak is not None and total else None
