@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -22,12 +23,27 @@ def load_run(db: Database, key: int, *, records: bool = True) -> Run:
     values = dict(zip(_FIELDS, db.execute(_SELECT, [key]).fetchone(), strict=True))
     values |= {name: msgspec.json.decode(values[name]) for name in _JSON_FIELDS}
     run = msgspec.convert(values, Run, strict=False)
-    return msgspec.structs.replace(run, records=load_records(db, key)) if records else run
+    if not records:
+        return run
+    return msgspec.structs.replace(run, records=_one_a_node(load_records(db, key)))
 
 
 def load_records(db: Database, key: int) -> tuple[Record, ...]:
+    """All that are stored for the run, even several from one node."""
     rows = db.execute("SELECT body FROM records WHERE run = ? ORDER BY node, start", [key])
     return tuple(_RECORD_DECODER.decode(zlib.decompress(body)) for (body,) in rows)
+
+
+def _one_a_node(records: tuple[Record, ...]) -> tuple[Record, ...]:
+    """A node that lost its state reports a run again, and its devices must not count twice."""
+    nodes = [tuple(group) for _, group in groupby(records, key=lambda record: record.node)]
+    return tuple(group[0] if len(group) == 1 else max(group, key=_worth) for group in nodes)
+
+
+def _worth(record: Record) -> tuple[bool, float, int, str]:
+    measured_s = sum(summary.breakdown_s.measured for summary in record.summaries)
+    first_hand = measured_s > 0 and record.ending != "imported"
+    return first_hand, measured_s, len(record.summaries), record.id
 
 
 def insert_run(db: Database, run: Run) -> int:
@@ -37,6 +53,10 @@ def insert_run(db: Database, run: Run) -> int:
 
 def update_run(db: Database, key: int, run: Run) -> None:
     db.execute(_UPDATE, [*_row(run), key])
+
+
+def delete_run(db: Database, key: int) -> None:
+    db.execute("DELETE FROM runs WHERE id = ?", [key])
 
 
 def save_record(db: Database, key: int, record: Record) -> None:

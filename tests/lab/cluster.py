@@ -170,6 +170,15 @@ class Lab(Machine):
         for node in self.drained():
             self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
+    def forget_jobs(self) -> None:
+        """Empty Slurm's accounting, so that jobgpu does not find an earlier test's jobs there."""
+        sent = re.compile(r"DBD Agent queue size: +0")
+        wait_until(lambda: sent.search(self.run("sdiag").stdout), "accounting to catch up")
+        tables = (f"{settings.CLUSTER}_{name}_table" for name in ("job", "step", "suspend"))
+        statements = "".join(f"DELETE FROM {table};" for table in tables)
+        client = ["mariadb", "--no-defaults", "--socket=/run/mariadb", "slurm_acct_db"]
+        self.run(*client, input=statements)
+
     def stop_daemons(self, *names: str) -> None:
         """Stop "slurmdbd", "slurmctld" or a node's slurmd, such as "n1"."""
         daemons = [self._daemons.pop(name) for name in names]

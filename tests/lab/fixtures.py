@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture(scope="session")
 def lab() -> Iterator[Lab]:
-    """One cluster for the whole session, so its accounting holds the jobs of earlier tests."""
+    """One cluster for the whole session. Its accounting keeps earlier tests' jobs."""
     if reason := obstacle():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with Lab.start() as cluster:
@@ -33,14 +33,14 @@ def lab() -> Iterator[Lab]:
 
 @pytest.fixture
 def site(lab: Lab) -> Iterator[Site]:
-    """A fresh installation of jobgpu, with an empty database, hooked into the lab."""
+    """A fresh installation of jobgpu, hooked into the lab, whose accounting is emptied."""
     with Site.install(lab) as installed:
         yield installed
 
 
 @pytest.fixture
 def tmp_path(request: pytest.FixtureRequest, tmp_path: Path) -> Path:
-    """pytest's folder is closed to the lab's users and absent from a chroot, so lab tests get another."""
+    """Lab tests get a folder of the lab's, since pytest's is closed to the lab's users."""
     if "lab" not in request.fixturenames:
         return tmp_path
     folder = Path(tempfile.mkdtemp(dir=request.getfixturevalue("lab").work))

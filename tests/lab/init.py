@@ -1,4 +1,4 @@
-"""Process 1 of a lab: `init.py ROOT FOLDER PATH...` arranges the mounts, then waits for end of input.
+"""Process 1 of a lab: `init.py ROOT FOLDER PATH...` sets up mounts, then waits for end of input.
 
 Its input is a pipe from the test process, so the lab dies with the tests however they end.
 No mount made here is seen outside the lab's namespace.

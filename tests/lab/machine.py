@@ -75,7 +75,7 @@ class Machine:
         check: bool = True,
         timeout_s: float = 120,
     ) -> subprocess.CompletedProcess[str]:
-        """Run a command to its end, in the work folder. With `check`, a failure shows its output."""
+        """Run a command to its end, in the work folder. With `check`, it must succeed."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.spawn(*command, user=user, env=env, errors="replace", **pipes) as process:
             try:

@@ -1,7 +1,7 @@
 """The lab's Slurm configuration.
 
 n1  4 a100, also as 8 shards            n3  2 MIG instances of nvidia0 and 1 a100, written by hand
-n2  4 a100, also as 400 MPS shares      n4  2 a100 and 2 MIG instances, found as AutoDetect finds them
+n2  4 a100, also as 400 MPS shares      n4  2 a100 and 2 MIG instances, as AutoDetect finds them
 """
 
 import os

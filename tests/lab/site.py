@@ -51,6 +51,7 @@ class Site:
             site._write({"state_dir": site.state_dir, "database": site.database, "gpu": replay})
             site.configure(**settings)
             site.configure_slurm()
+            lab.forget_jobs()
             yield site
         finally:
             site._remove()
@@ -105,7 +106,7 @@ class Site:
                 self.jobgpu("agent", "stop", "--node", node, check=False)
 
     def agent_pids(self) -> list[int]:
-        """The agents' processes, as numbered inside the lab: signal them with `lab.run("kill", ...)`."""
+        """As numbered inside the lab, so signal them with `lab.run("kill", ...)`."""
         found = self.lab.run("pgrep", "--full", r"python.*jobgpu.*(agent|node\.)", check=False)
         return [int(pid) for pid in found.stdout.split()]
 

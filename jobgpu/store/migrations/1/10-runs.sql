@@ -35,7 +35,7 @@ CREATE INDEX runs_by_array ON runs (array_job_id) WHERE array_job_id IS NOT NULL
 CREATE INDEX runs_by_het_job ON runs (het_job_id) WHERE het_job_id IS NOT NULL;
 CREATE INDEX runs_by_end ON runs (end);
 CREATE INDEX runs_by_user ON runs (user, end);
-CREATE INDEX runs_unreconciled ON runs (cluster, start) WHERE NOT reconciled;
+CREATE INDEX runs_unreconciled ON runs (end) WHERE NOT reconciled;
 
 CREATE TABLE records (
     id INTEGER PRIMARY KEY,
@@ -64,4 +64,13 @@ CREATE TABLE offers (
     share REAL NOT NULL,
     last_seen REAL NOT NULL,
     PRIMARY KEY (cluster, gres_type, partition)
+) WITHOUT ROWID;
+
+-- Recent runs whose JS1 comment is written, or was not ours to write.
+CREATE TABLE commented_runs (
+    start REAL NOT NULL,
+    job_id INTEGER NOT NULL,
+    cluster TEXT NOT NULL,
+    end REAL NOT NULL,
+    PRIMARY KEY (start, job_id, cluster)
 ) WITHOUT ROWID;

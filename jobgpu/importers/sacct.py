@@ -1,0 +1,231 @@
+"""History from Slurm's accounting, live or as a saved dump."""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from jobgpu.collector.reconcile import batches, by_job, windows
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.importers.jobstats import with_stats
+from jobgpu.model.run import Run
+from jobgpu.scheduler import js1
+from jobgpu.scheduler.accounting import (
+    Accounting,
+    configured_units_per_gpu,
+    local_cluster,
+    with_shares,
+)
+from jobgpu.scheduler.dump import Line, column_name, is_header, read_rows
+from jobgpu.scheduler.rows import Accounted, accounted, is_step_of, name_of, with_step
+from jobgpu.store.accounted import store_accounted
+from jobgpu.store.change import changing
+from jobgpu.store.database import Database
+
+UNNAMED_CLUSTER = "slurm"
+MAX_LINE_CHARS = 4 << 20
+_MAX_PROBLEMS = 20
+_RUNS_A_TRANSACTION = 2000
+_NOTES = {
+    "no_gpus": "Jobs with no GPU, left out: {}.",
+    "unstarted": "Jobs that had not started, left out: {}.",
+    "running": "Jobs that were still running, stored as far as they had come: {}.",
+    "unended": "Jobs with no end or elapsed time, left out: {}.",
+    "shard": "Jobs on shards, left out: {}. Set slurm.shards_per_gpu to import them.",
+    "mps": "Jobs on MPS, left out: {}. Set slurm.mps_per_gpu to import them.",
+    "lone_steps": "Steps with no job above them, left out: {}.",
+    "repeated": "Rows that repeat another, left out: {}.",
+    "problems": "More problems, not listed: {}.",
+}
+
+Progress = Callable[[int], object]
+
+
+@dataclass
+class Imported:
+    """The outcome of an import, counted as it goes."""
+
+    runs: int = 0
+    new: int = 0
+    with_figures: int = 0
+    device_hours: float = 0.0
+    problems: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        counted = [text.format(n) for name, text in _NOTES.items() if (n := self.counts[name])]
+        return counted + self.remarks
+
+    def describe(self) -> str:
+        return (
+            f"{self.runs:,} GPU run{'s' * (self.runs != 1)} ({self.new:,} new, "
+            f"{self.with_figures:,} with JS1 figures), {self.device_hours:,.2f} device-hours"
+        )
+
+    def complain(self, problem: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(problem)
+        else:
+            self.counts["problems"] += 1
+
+
+def is_dump(first_lines: Sequence[str], columns: Sequence[str] = ()) -> bool:
+    named = {column_name(name) for name in columns}
+    return bool(named & {"jobid", "jobidraw"}) or any(map(is_header, first_lines))
+
+
+def import_dump(
+    db: Database,
+    config: Config,
+    file: BinaryIO,
+    *,
+    name: str,
+    columns: Sequence[str] = (),
+    cluster: str | None = None,
+    progress: Progress = int,
+) -> Imported:
+    """Rows that cannot be read are listed as problems, and the others are stored."""
+    outcome = Imported()
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="backslashreplace")
+    try:
+        lines = read_rows(_lines(text, outcome, progress), columns)
+        jobs = _jobs(lines, config, cluster or _default_cluster(config), name, outcome)
+        _store(db, config, jobs, outcome, set())
+    except JobgpuError as error:
+        raise JobgpuError(f"{name}: {error}") from error
+    finally:
+        text.detach()
+    return outcome
+
+
+def import_history(
+    db: Database,
+    config: Config,
+    since: float,
+    until: float,
+    *,
+    cluster: str | None = None,
+    progress: Progress = int,
+) -> Imported:
+    """The runs that ended in that time. `progress` is given seconds of history."""
+    outcome = Imported()
+    source = "pyslurm" if config.slurm.accounting == "pyslurm" else "sacct"
+    accounting = Accounting(replace(config.slurm, accounting=source), cluster)
+    seen: set[int] = set()
+    for start, end in windows(since, until):
+        # Slurm includes both ends of a window.
+        ended = accounting.ended(int(start), int(end) - (end < until))
+        wanted = {
+            (job.run.job_id, job.run.start)
+            for job in ended
+            if job.has_gpus or job.admin_comment.startswith(js1.PREFIX)
+        }
+        outcome.counts["no_gpus"] += len(ended) - len(wanted)
+        for job_ids in batches(job_id for job_id, _ in wanted):
+            found = accounting.runs_of(job_ids)
+            jobs = [job for job in found if (job.run.job_id, job.run.start) in wanted]
+            _store(db, config, ((f"job {job.run.label}", job) for job in jobs), outcome, seen)
+        progress(round(end - start))
+    return outcome
+
+
+def _default_cluster(config: Config) -> str:
+    named = config.slurm.clusters
+    if len(named) == 1:
+        return named[0]
+    return local_cluster() or UNNAMED_CLUSTER
+
+
+def _lines(text: io.TextIOWrapper, outcome: Imported, progress: Progress) -> Iterator[str]:
+    number, line = 0, "\n"
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS), ""), 1):
+        if len(line) == MAX_LINE_CHARS:
+            raise JobgpuError(
+                f"line {number} has over {MAX_LINE_CHARS} characters: is this sacct's?"
+            )
+        progress(len(line))
+        yield line
+    if not line.endswith("\n"):
+        outcome.remarks.append(f"The last line, line {number}, has no end, so it may be cut off.")
+
+
+def _jobs(
+    lines: Iterable[Line], config: Config, cluster: str, name: str, outcome: Imported
+) -> Iterator[tuple[str, Accounted]]:
+    """Each job with the steps that follow it, and where it stands in the file."""
+    zone = config.accounting.zone
+    job, where, skipping = None, "", False
+    for line in lines:
+        try:
+            if line.row is None:
+                raise ValueError(line.problem)
+            if name_of(line.row).step is None:
+                if job:
+                    yield where, job
+                job, where, skipping = None, f"{name} line {line.number}", True
+                if job := accounted(line.row, cluster, zone):
+                    job = with_shares(job, lambda _, of: configured_units_per_gpu(config.slurm, of))
+                    skipping = False
+                else:
+                    outcome.counts["unstarted"] += 1
+            elif job and is_step_of(job, line.row):
+                job = with_step(job, line.row)
+            elif not skipping:
+                outcome.counts["lone_steps"] += 1
+        except ValueError as error:
+            outcome.complain(f"{name} line {line.number}: {error}")
+    if job:
+        yield where, job
+
+
+def _store(
+    db: Database,
+    config: Config,
+    jobs: Iterable[tuple[str, Accounted]],
+    outcome: Imported,
+    seen: set[int],
+) -> None:
+    runs = (run for where, job in jobs if (run := _gpu_run(job, where, outcome)))
+    while batch := list(islice(runs, _RUNS_A_TRANSACTION)):
+        for run in batch:
+            _count(run, outcome, seen)
+        with changing(db, config) as change:
+            outcome.new += sum(store_accounted(change, runs) for runs in by_job(batch))
+
+
+def _gpu_run(job: Accounted, where: str, outcome: Imported) -> Run | None:
+    run = job.run
+    if run.end is not None and not job.shared_units:
+        try:
+            stats = js1.decode(job.admin_comment)
+            run = with_stats(run, stats) if stats else run
+        except ValueError as error:
+            outcome.complain(f"{where}: {error}, so the job has no figures")
+    if not (run.gpus or run.shared_gpus):
+        outcome.counts[next(iter(job.shared_units), "no_gpus")] += 1
+        return None
+    if run.end is not None:
+        return run
+    outcome.counts["unended" if job.elapsed_s is None else "running"] += 1
+    if job.elapsed_s is None:
+        return None
+    return replace(run, end=run.start + job.elapsed_s + run.suspended_s, state="RUNNING")
+
+
+def _count(run: Run, outcome: Imported, seen: set[int]) -> None:
+    identity = hash((run.cluster, run.label, run.start))
+    if identity in seen:
+        outcome.counts["repeated"] += 1
+        return
+    seen.add(identity)
+    devices = sum(run.gpus.values()) or -(-(run.shared_gpus or 0) // 1)
+    outcome.runs += 1
+    outcome.with_figures += bool(run.records)
+    outcome.device_hours += devices * run.elapsed_s / 3600

@@ -1,0 +1,102 @@
+"""One interface to what Slurm remembers of jobs, and the choice of what stands behind it."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.scheduler.commands import SlurmError
+from jobgpu.scheduler.controller import Controller, units_per_gpu
+from jobgpu.scheduler.pyslurm_source import Pyslurm, PyslurmFailed, is_installed
+from jobgpu.scheduler.rows import Accounted
+from jobgpu.scheduler.sacct import NoAccounting, Sacct
+
+BATCH = 500
+"""The most job ids in one question."""
+
+_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
+_log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    def ended(self, since: float, until: float) -> list[Accounted]:
+        """The runs that ended in that time, without what only their steps know."""
+
+    def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        """Every known run that has one of these raw ids."""
+
+
+class Accounting:
+    """The configured source. With `auto`, one that cannot work here gives way to the next."""
+
+    def __init__(self, config: SlurmConfig, cluster: str | None = None) -> None:
+        self.config = config
+        self.cluster = cluster
+        self.source: Source = Sacct(config, cluster)
+        if config.accounting == "controller":
+            self.source = Controller(config)
+        elif config.accounting == "pyslurm" or (config.accounting == "auto" and is_installed()):
+            self.source = Pyslurm(config, cluster)
+
+    def ended(self, since: float, until: float) -> list[Accounted]:
+        return self._ask(lambda source: source.ended(since, until))
+
+    def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        found = self._ask(lambda source: source.runs_of(job_ids, steps=steps))
+        return [with_shares(job, self._units_per_gpu) for job in found]
+
+    def _ask(self, question: Callable[[Source], list[Accounted]]) -> list[Accounted]:
+        try:
+            jobs = question(self.source)
+        except (NoAccounting, PyslurmFailed) as error:
+            if self.config.accounting != "auto":
+                raise
+            if isinstance(error, NoAccounting):
+                self.source = Controller(self.config)
+            else:
+                _log.warning("%s; sacct is used instead", error)
+                self.source = Sacct(self.config, self.cluster)
+            jobs = question(self.source)
+        return [job for job in jobs if self.cluster in (None, job.run.cluster)]
+
+    def _units_per_gpu(self, node: str, name: str) -> float | None:
+        return configured_units_per_gpu(self.config, name) or self._node_units.get((node, name))
+
+    @cached_property
+    def _node_units(self) -> dict[tuple[str, str], float]:
+        try:
+            local = isinstance(self.source, Controller)
+            return units_per_gpu(self.config, None if local else self.cluster)
+        except SlurmError as error:
+            _log.warning("the size of a shard is unknown, so set slurm.shards_per_gpu: %s", error)
+            return {}
+
+
+def configured_units_per_gpu(config: SlurmConfig, name: str) -> int | None:
+    return config.shards_per_gpu if name == "shard" else config.mps_per_gpu
+
+
+def with_shares(job: Accounted, per_gpu: Callable[[str, str], float | None]) -> Accounted:
+    """Turn shards and MPS shares into whole cards, if `per_gpu(node, name)` knows their size."""
+    node = job.run.nodes[0] if job.run.nodes else ""
+    cards = [
+        units / size for name, units in job.shared_units.items() if (size := per_gpu(node, name))
+    ]
+    return replace(job, run=replace(job.run, shared_gpus=sum(cards))) if cards else job
+
+
+def local_cluster() -> str | None:
+    """From slurm.conf, since the controller may be down or far away."""
+    for path in filter(None, (os.environ.get("SLURM_CONF"), *_SLURM_CONFS)):
+        with suppress(OSError):
+            text = Path(path).read_text(errors="replace")
+            if match := re.search(r"(?im)^\s*ClusterName\s*=\s*([\w.-]+)", text):
+                return match[1].lower()
+    return None

@@ -1,0 +1,123 @@
+"""What slurmctld can tell. It forgets a job five minutes after its end (MinJobAge)."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.model.run import Run
+from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.rows import Accounted, Row, accounted
+from jobgpu.scheduler.sacct import EPOCH_TIMES, new_delimiter, report_unreadable, split_rows
+from jobgpu.scheduler.tres import SHARED, requested_tres
+
+_FIELDS = {  # squeue's names, by those of sacct
+    "JobID": "JobArrayID",
+    "JobIDRaw": "JobID",
+    "Cluster": "Cluster",
+    "User": "UserName",
+    "Account": "Account",
+    "Partition": "Partition",
+    "QOS": "QOS",
+    "Reservation": "Reservation",
+    "JobName": "Name",
+    "State": "State",
+    "ExitCode": "exit_code",
+    "Start": "StartTime",
+    "End": "EndTime",
+    "Elapsed": "TimeUsed",
+    "Timelimit": "TimeLimit",
+    "NodeList": "NodeList",
+    "NNodes": "NumNodes",
+    "AllocTRES": "tres-alloc",
+    "PerNode": "tres-per-node",
+    "PerJob": "tres-per-job",
+    "Restarts": "RestartCnt",
+    "Batch": "BatchFlag",
+}
+_NODE_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)(?::[^:,(]+)*:(\d+)")
+
+
+class Controller:
+    """Stands in for accounting where there is no slurmdbd. It knows a job's latest run only."""
+
+    def __init__(self, config: SlurmConfig) -> None:
+        self.config = config
+
+    def ended(self, since: float, until: float) -> list[Accounted]:
+        return [job for job in _ask(self.config) if job.run.end and since <= job.run.end <= until]
+
+    def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        wanted = set(job_ids)
+        return [job for job in _ask(self.config) if job.run.job_id in wanted]
+
+
+def live_run(config: SlurmConfig, job_id: int) -> Run | None:
+    """The job's latest run, with no records. None if the job is pending or forgotten."""
+    try:
+        found = _ask(config, f"--jobs={job_id}")
+    except SlurmError as error:
+        if "Invalid job id" in str(error):
+            return None
+        raise
+    return next((job.run for job in found if job.run.job_id == job_id), None)
+
+
+def live_runs(config: SlurmConfig) -> list[Run]:
+    """Every run that is running or suspended now."""
+    return [job.run for job in _ask(config, "--states=RUNNING,SUSPENDED")]
+
+
+def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, str], float]:
+    """How many shards or MPS shares make one GPU, by node and GRES name."""
+    where = [f"--clusters={cluster}"] if cluster else []
+    text = run_slurm(config, "sinfo", "--noheader", "--all", "--Node", "--format=%N %G", *where)
+    sizes = {}
+    for line in text.splitlines():
+        node, _, gres = line.partition(" ")
+        totals = dict.fromkeys(("gpu", *SHARED), 0)
+        for name, number in _NODE_GRES.findall(re.sub(r"\([^)]*\)", "", gres)):
+            totals[name] += int(number)
+        for name in SHARED:
+            if totals[name] and totals["gpu"]:
+                sizes[node, name] = totals[name] / totals["gpu"]
+    return sizes
+
+
+def _ask(config: SlurmConfig, *options: str) -> list[Accounted]:
+    delimiter = new_delimiter()
+    fields = ",".join(f"{field}:0{delimiter}" for field in _FIELDS.values())
+    arguments = ["--noheader", "--all", "--local", "--states=all", f"--Format={fields}", *options]
+    asked_at = time.time()
+    text = run_slurm(config, "squeue", *arguments, env=EPOCH_TIMES)
+    jobs = []
+    for row in split_rows(text, delimiter, list(_FIELDS)):
+        try:
+            if row["nodelist"] and (job := accounted(_as_sacct(row), "")):
+                jobs.append(replace(job, run=_completed(job, row, asked_at)))
+        except ValueError as error:
+            report_unreadable("squeue", row, error)
+    return jobs
+
+
+def _completed(job: Accounted, row: Row, asked_at: float) -> Run:
+    run = replace(job.run, restart_count=int(row["restarts"]), interactive=row["batch"] == "0")
+    if run.end is not None or job.elapsed_s is None or run.state == "COMPLETING":
+        return run
+    # squeue counts the time used by this machine's clock, so the rest is suspension.
+    return replace(run, suspended_s=max(0.0, int(asked_at) - run.start - job.elapsed_s))
+
+
+def _as_sacct(row: Row) -> Row:
+    changed = dict(row)
+    if row["exitcode"].isdigit():  # older releases print the status as wait() gives it
+        status = int(row["exitcode"])
+        changed["exitcode"] = f"{status >> 8 & 255}:{status & 127}"
+    if "gres/" not in row["alloctres"]:  # without slurmdbd GPUs are no TRES, so go by the request
+        request = requested_tres(row["pernode"], int(row["nnodes"]))
+        request |= requested_tres(row["perjob"], 1)
+        pairs = (f"{name}={amount}" for name, amount in request.items())
+        changed["alloctres"] = ",".join(filter(None, [row["alloctres"], *pairs]))
+    return changed

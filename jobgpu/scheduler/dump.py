@@ -1,0 +1,218 @@
+"""The rows of a saved `sacct --parsable2`, which escapes neither its delimiter nor line breaks."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement, islice
+
+from msgspec import Struct
+
+from jobgpu.errors import JobgpuError
+from jobgpu.scheduler import values
+from jobgpu.scheduler.rows import Row, state_of
+from jobgpu.scheduler.tres import parse_tres
+
+HOW_TO_SAVE = (
+    "save it with `sacct --allusers --duplicates --parsable2 --starttime=DATE --format=JobID,"
+    "JobIDRaw,Cluster,User,Account,Partition,QOS,State,Start,End,ElapsedRaw,NodeList,AllocTRES,"
+    "AdminComment,JobName`"
+)
+_MAX_TITLE_LINES = 20
+_MAX_LINES_A_ROW = 200
+_MAX_GUESSES = 500
+
+_FREE_TEXT = (
+    *("jobname", "submitline", "comment", "constraints", "workdir", "extra", "stdout", "stderr"),
+    *("stdin", "admincomment", "systemcomment", "licenses", "wckey", "container"),
+)
+_CHECKS: dict[str, Callable[[str], object]] = {
+    "jobid": values.job_name,
+    "jobidraw": values.job_name,
+    "state": state_of,
+    "alloctres": parse_tres,
+    "elapsed": values.duration_s,
+    "elapsedraw": values.count,
+    **dict.fromkeys(("start", "end", "submit"), values.moment),
+}
+_JOB_COLUMN = re.compile(r"(?<![a-z])job[ _]?id(?:[ _]?raw)?(?![a-z])", re.IGNORECASE)
+_DELIMITER = re.compile(r"[^\w\s\"%]+|\t")
+
+
+class Line(Struct, frozen=True):
+    """A row, or the reason why the text at this line is none."""
+
+    number: int
+    row: Row | None
+    problem: str = ""
+
+
+def is_header(line: str) -> bool:
+    return bool(_JOB_COLUMN.search(line)) and bool(
+        re.search(r"(?i)alloctres|elapsed|exitcode|jobname|state|start", line)
+    )
+
+
+def column_name(text: str) -> str:
+    """`--format` takes any letter case, and a width as in `JobName%30`."""
+    return re.sub(r"%.*|[\s_\"]", "", text).lower()
+
+
+def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[Line]:
+    """`columns` are for a dump with no header."""
+    lines = enumerate((line.rstrip("\r\n") for line in text), 1)
+    first = list(islice((pair for pair in lines if pair[1].strip()), _MAX_TITLE_LINES))
+    layout, before = _layout([line for _, line in first], columns)
+    waiting = deque(first[before:])
+    held: Line | None = None
+    for number, line in _drain(waiting, lines):
+        if layout.is_filler(line):
+            continue
+        found = _row_at(layout, number, line, waiting, lines)
+        if found.row is None and held and held.row and layout.continues_last_column(line):
+            last = layout.names[-1]
+            held = Line(held.number, {**held.row, last: f"{held.row[last]}\n{line}"})
+            continue
+        if held:
+            yield held
+        held = found
+    if held:
+        yield held
+
+
+class _Layout:
+    def __init__(self, names: Sequence[str], delimiter: str, header: str = "") -> None:
+        self.names = list(names)
+        self.delimiter = delimiter
+        self.header = header
+        self.free = [names.index(name) for name in _FREE_TEXT if name in names]
+
+    def split(self, text: str) -> list[str]:
+        """Only a spreadsheet quotes its fields, and none saves with sacct's own delimiter."""
+        quoted = self.delimiter in (",", ";", "\t") or self.header.startswith('"')
+        if quoted and len(self.delimiter) == 1 and '"' in text:
+            try:
+                return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
+            except csv.Error:
+                pass
+        return text.split(self.delimiter)
+
+    def is_filler(self, line: str) -> bool:
+        """An empty row, a comment, or the header again where dumps were joined."""
+        line = line.lstrip("\ufeff")
+        blank = not line.replace(self.delimiter, "").strip(' \t"-')
+        return blank or line == self.header or line.startswith("#")
+
+    def continues_last_column(self, line: str) -> bool:
+        return self.names[-1] in _FREE_TEXT and self.delimiter not in line
+
+    def row(self, fields: list[str]) -> Row:
+        """Surplus fields belong to the columns that users type. Raises ValueError."""
+        surplus = len(fields) - len(self.names)
+        if surplus > 0 and not any(fields[-surplus:]):  # --parsable ends rows with the delimiter
+            try:
+                return self._checked(fields[:-surplus])
+            except ValueError:
+                pass
+        if surplus == 0:
+            return self._checked(fields)
+        guesses = combinations_with_replacement(self.free, surplus) if surplus > 0 else ()
+        rows = list(self._possible(fields, islice(guesses, _MAX_GUESSES)))
+        facts = {tuple(row[name] for name in row if name not in _FREE_TEXT) for row in rows}
+        if len(facts) != 1:
+            hint = ": is it cut off?" if surplus < 0 else f": is {self.delimiter!r} in a value?"
+            raise ValueError(f"it has {len(fields)} fields for {len(self.names)} columns{hint}")
+        return rows[0]
+
+    def _possible(self, fields: list[str], guesses: Iterable[tuple[int, ...]]) -> Iterator[Row]:
+        for owners in guesses:
+            joined = list(fields)
+            for index in sorted(owners):
+                joined[index : index + 2] = [self.delimiter.join(joined[index : index + 2])]
+            try:
+                yield self._checked(joined)
+            except ValueError:
+                continue
+
+    def _checked(self, fields: list[str]) -> Row:
+        row = dict(zip(self.names, map(str.strip, fields), strict=True))
+        for name, check in _CHECKS.items():
+            if name in row:
+                check(row[name])
+        return row
+
+
+Numbered = tuple[int, str]
+
+
+def _drain(waiting: deque[Numbered], lines: Iterator[Numbered]) -> Iterator[Numbered]:
+    while pair := (waiting.popleft() if waiting else next(lines, None)):
+        yield pair
+
+
+def _row_at(
+    layout: _Layout, number: int, line: str, waiting: deque[Numbered], lines: Iterator[Numbered]
+) -> Line:
+    """A short line takes in the following ones, and gives them back if that makes no row."""
+    taken: list[Numbered] = []
+    text, fields = line, layout.split(line)
+    alone = fields
+    while layout.free and len(fields) < len(layout.names) and len(taken) < _MAX_LINES_A_ROW:
+        following = next(_drain(waiting, lines), None)
+        if following is None:
+            break
+        taken.append(following)
+        if _attempt(layout, number, layout.split(following[1])).row:
+            break
+        text += f"\n{following[1]}"
+        fields = layout.split(text)
+    found = _attempt(layout, number, fields)
+    if found.row or not taken:
+        return found
+    waiting.extendleft(reversed(taken))
+    return _attempt(layout, number, alone)
+
+
+def _attempt(layout: _Layout, number: int, fields: list[str]) -> Line:
+    try:
+        return Line(number, layout.row(fields))
+    except ValueError as error:
+        return Line(number, None, str(error))
+
+
+def _layout(first: list[str], columns: Sequence[str]) -> tuple[_Layout, int]:
+    """The layout, and how many lines come before the rows."""
+    for index, line in enumerate(first):
+        if is_header(line) and (delimiter := _DELIMITER.search(line.lstrip("# "))):
+            names = [column_name(name) for name in line.lstrip("# ").split(delimiter[0])]
+            while not names[-1]:
+                names.pop()
+            if {"jobid", "jobidraw"} & set(names):
+                return _Layout(_complete(names), delimiter[0], line), index + 1
+    if any(map(is_header, first)) and not columns:
+        raise JobgpuError(f"sacct cuts values short in this aligned layout: {HOW_TO_SAVE}")
+    if not columns:
+        raise JobgpuError("the dump has no header: give sacct's --format list as --columns")
+    names = _complete([column_name(name) for name in columns])
+    delimiters = ["|#", "^|^", "|", "\x1f", ";", "\t", ","]
+    for layout in (_Layout(names, delimiter) for delimiter in delimiters):
+        rows = [_attempt(layout, 0, layout.split(line)).row for line in first]
+        if any(rows) or not first:
+            return layout, next((i for i, line in enumerate(first) if layout.delimiter in line), 0)
+    raise JobgpuError(
+        f"none of the first lines has the {len(names)} columns named in --columns: "
+        "give sacct's --format list, in its order"
+    )
+
+
+def _complete(names: list[str]) -> list[str]:
+    have = set(names)
+    times = len(have & {"start", "end"}) + bool(have & {"elapsed", "elapsedraw"})
+    needs = {
+        "JobID": bool(have & {"jobid", "jobidraw"}),
+        "AllocTRES": bool(have & {"alloctres", "admincomment"}),
+        "two of Start, End and Elapsed": times >= 2,
+    }
+    if lacking := [name for name, met in needs.items() if not met]:
+        raise JobgpuError(f"the dump needs {' and '.join(lacking)}: {HOW_TO_SAVE}")
+    return names

@@ -1,0 +1,183 @@
+"""From sacct's rows to runs. A row maps lower-case column names to text, and any may be absent."""
+
+import re
+from collections.abc import Mapping
+from datetime import tzinfo
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobgpu.model.run import Run
+from jobgpu.scheduler import hostlist
+from jobgpu.scheduler.tres import gres_by_type, parse_tres, shared_units
+from jobgpu.scheduler.values import (
+    JobName,
+    allocated_bytes,
+    count,
+    duration_s,
+    is_nothing,
+    job_name,
+    moment,
+)
+
+Row = Mapping[str, str]
+
+LIVE_STATES = frozenset({"RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STAGE_OUT"})
+MAY_RUN_AGAIN = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING"})
+_STATE = re.compile(r"([A-Z_]+)\+?(?: BY \d+)?")
+_SUBMITTERS = {"sbatch": False, "srun": True, "salloc": True}
+
+
+class Accounted(Struct, frozen=True, kw_only=True):
+    """What Slurm says of one run. `run.reconciled` is set if the run has ended."""
+
+    run: Run
+    elapsed_s: float | None = None
+    """As Slurm counted it when it was asked."""
+    shared_units: dict[str, int] = {}
+    """Shards and MPS shares, whose size accounting does not know."""
+    admin_comment: str = ""
+    steps_running: bool = False
+    """Steps outlive a cancelled job by some seconds, and their CPU time is still to come."""
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.run.gpus or self.shared_units)
+
+
+def name_of(row: Row) -> JobName:
+    return job_name(row["jobid"] if "jobid" in row else row["jobidraw"])
+
+
+def state_of(text: str) -> str | None:
+    match = _STATE.fullmatch(text.upper())
+    if text and not match:
+        raise ValueError(f"{text[:40]!r} is no job state")
+    return match[1] if match else None
+
+
+def is_interactive(submit_line: str) -> bool | None:
+    return _SUBMITTERS.get(submit_line.partition(" ")[0].rpartition("/")[2])
+
+
+def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted | None:
+    """Of a job's row. None if the job never held an allocation. Raises ValueError."""
+    name, state = name_of(row), state_of(row.get("state", ""))
+    start, end, suspended_s, elapsed_s = _times(row, state, zone)
+    node_list = row.get("nodelist", "")
+    unplaced = node_list.lower() == "none assigned"
+    if start is None or name.unstarted_tasks or unplaced or state == "PENDING":
+        return None
+    tres = parse_tres(row.get("alloctres", ""))
+    nodes = () if is_nothing(node_list) else hostlist.expand(node_list)
+    node_count = len(nodes) or count(tres.get("node") or _first(row, "nnodes", "allocnodes"))
+    cpus = count(tres.get("cpu") or _first(row, "alloccpus", "ncpus"))
+    raw_id = _first(row, "jobidraw")
+    run = Run(
+        cluster=_text(row, "cluster") or cluster,
+        # Components of a het job have consecutive ids, but a task's is not to be guessed.
+        job_id=job_name(raw_id).number if raw_id else name.number + (name.het_offset or 0),
+        start=start,
+        end=end,
+        user=_text(row, "user"),
+        account=_text(row, "account"),
+        partition=_text(row, "partition"),
+        qos=_text(row, "qos"),
+        reservation=_text(row, "reservation"),
+        name=row.get("jobname") or None,
+        state=state,
+        exit_code=_text(row, "exitcode") if end else None,
+        array_job_id=None if name.array_task_id is None else name.number,
+        array_task_id=name.array_task_id,
+        het_job_id=None if name.het_offset is None else name.number,
+        het_offset=name.het_offset,
+        interactive=is_interactive(row.get("submitline", "")),
+        suspended_s=suspended_s,
+        time_limit_s=_time_limit_s(row),
+        node_count=node_count,
+        nodes=nodes,
+        gpus=gres_by_type(tres),
+        cpus=cpus,
+        cpu_time_s=_cpu_time_s(row) if end else None,
+        host_memory_bytes=_memory_bytes(row, tres, node_count, cpus),
+        reconciled=end is not None,
+    )
+    comment = row.get("admincomment", "")
+    units = shared_units(tres)
+    return Accounted(run=run, elapsed_s=elapsed_s, shared_units=units, admin_comment=comment)
+
+
+def with_step(job: Accounted, step: Row) -> Accounted:
+    """Only steps know the memory in use. The job's peak is that of its largest step."""
+    total = count(parse_tres(step.get("tresusageintot", "")).get("mem", ""))
+    largest_task = count(step.get("maxrss", "")) or 0
+    peak = total or largest_task * (count(step.get("ntasks", "")) or 1)
+    run = replace(
+        job.run,
+        host_memory_peak_bytes=max(peak, job.run.host_memory_peak_bytes or 0) or None,
+        interactive=False if name_of(step).step == "batch" else job.run.interactive,
+    )
+    running = step.get("state", "").upper() in LIVE_STATES
+    return replace(job, run=run, steps_running=job.steps_running or running)
+
+
+def is_step_of(job: Accounted, step: Row) -> bool:
+    number = job_name(step.get("jobidraw") or step["jobid"]).number
+    return number in (job.run.job_id, job.run.het_job_id)
+
+
+def _times(
+    row: Row, state: str | None, zone: tzinfo | None
+) -> tuple[float | None, float | None, float, float | None]:
+    """Start, end, suspended and elapsed time. Elapsed time wins: no change of clocks affects it."""
+    start, end = (moment(row.get(name, ""), zone) for name in ("start", "end"))
+    elapsed_s: float | None = count(row.get("elapsedraw", ""))
+    if elapsed_s is None:
+        elapsed_s = duration_s(row.get("elapsed", ""))
+    suspended_s = duration_s(row.get("suspended", "")) or 0.0
+    if elapsed_s is not None and elapsed_s + suspended_s > 1e9:
+        raise ValueError(f"no job runs for {elapsed_s + suspended_s:.0f} s")
+    if "start" not in row and end and elapsed_s is not None:
+        start = end - elapsed_s - suspended_s
+    if start is None or state in LIVE_STATES:
+        return start, None, suspended_s, elapsed_s
+    if elapsed_s is None:
+        if end is not None and end < start:
+            raise ValueError("the job ends before it starts")
+        return start, end, suspended_s, None
+    if "end" not in row:
+        end = start + elapsed_s + suspended_s
+    if end is None:
+        return start, None, suspended_s, elapsed_s
+    end = max(end, start + elapsed_s)
+    return start, end, end - start - elapsed_s, elapsed_s
+
+
+def _time_limit_s(row: Row) -> float | None:
+    minutes = count(row.get("timelimitraw", ""))
+    return duration_s(row.get("timelimit", "")) if minutes is None else minutes * 60.0
+
+
+def _cpu_time_s(row: Row) -> float | None:
+    """`sacct -X` prints 0 for every job, so 0 is unknown."""
+    names = ("totalcpu",) if "totalcpu" in row else ("usercpu", "systemcpu")
+    return sum(duration_s(row.get(name, "")) or 0.0 for name in names) or None
+
+
+def _memory_bytes(
+    row: Row, tres: dict[str, str], node_count: int | None, cpus: int | None
+) -> int | None:
+    """Before 21.08 a request is for each node (`64Gn`) or each CPU (`4Gc`)."""
+    if allocated := allocated_bytes(tres.get("mem", "")):
+        return allocated
+    request = row.get("reqmem", "")
+    times = {"n": node_count, "c": cpus}.get(request[-1:], 1)
+    return (allocated_bytes(request) or 0) * (times or 0) or None
+
+
+def _first(row: Row, *names: str) -> str:
+    return next((row[name] for name in names if row.get(name)), "")
+
+
+def _text(row: Row, name: str) -> str | None:
+    return None if row.get(name, "") in ("", "(null)") else row[name]

@@ -1,0 +1,100 @@
+"""Slurm's accounting, through sacct."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.rows import Accounted, Row, accounted, is_step_of, name_of, with_step
+
+# Every Slurm from 21.08 on has all of these.
+_COLUMNS = (
+    *("JobID", "JobIDRaw", "Cluster", "User", "Account", "Partition", "QOS", "Reservation"),
+    *("JobName", "State", "ExitCode", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
+    *("NodeList", "AllocTRES", "ReqMem", "TotalCPU", "TRESUsageInTot", "SubmitLine"),
+    "AdminComment",
+)
+_ENDED = (
+    "BOOT_FAIL,CANCELLED,COMPLETED,DEADLINE,FAILED,NODE_FAIL,OUT_OF_MEMORY,PREEMPTED,REQUEUED,"
+    "RESIZING,TIMEOUT"
+)
+EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
+
+
+class NoAccounting(SlurmError):
+    pass
+
+
+class Sacct:
+    """`cluster` is None for the local one."""
+
+    def __init__(self, config: SlurmConfig, cluster: str | None = None) -> None:
+        self.config = config
+        self.cluster = cluster
+
+    def ended(self, since: float, until: float) -> list[Accounted]:
+        window = (f"--starttime=uts{since:.0f}", f"--endtime=uts{until:.0f}")
+        return self._ask("--allocations", f"--state={_ENDED}", *window)
+
+    def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        jobs = f"--jobs={','.join(map(str, job_ids))}"
+        found = self._ask(jobs) if steps else self._ask(jobs, "--allocations")
+        # An array's or het job's own id brings all of its parts.
+        wanted = set(job_ids)
+        return [job for job in found if job.run.job_id in wanted]
+
+    def rows(self, *options: str) -> list[Row]:
+        delimiter = new_delimiter()
+        arguments = [
+            *("--allusers", "--duplicates", "--noheader", "--noconvert", "--parsable"),
+            f"--delimiter={delimiter}",
+            f"--format={','.join(_COLUMNS)}",
+            "--local" if self.cluster is None else f"--clusters={self.cluster}",
+            *options,
+        ]
+        timeout_s = self.config.timeout_s
+        try:
+            text = run_slurm(self.config, "sacct", *arguments, timeout_s=timeout_s, env=EPOCH_TIMES)
+        except SlurmError as error:
+            if "accounting storage is disabled" in str(error):
+                raise NoAccounting("this Slurm keeps no accounting: it has no slurmdbd") from error
+            raise
+        return list(split_rows(text, delimiter, _COLUMNS))
+
+    def _ask(self, *options: str) -> list[Accounted]:
+        jobs: list[Accounted] = []
+        current = False
+        for row in self.rows(*options):
+            try:
+                if name_of(row).step is None:
+                    job = accounted(row, self.cluster or "")
+                    current = job is not None
+                    jobs += [job] if job else []
+                elif current and is_step_of(jobs[-1], row):
+                    jobs[-1] = with_step(jobs[-1], row)
+            except ValueError as error:
+                current = False
+                report_unreadable("sacct", row, error)
+        return jobs
+
+
+def report_unreadable(command: str, row: Row, error: ValueError) -> None:
+    """One odd row must not hold up all the others."""
+    logging.getLogger(__name__).warning("%s: job %r is left out: %s", command, row["jobid"], error)
+
+
+def new_delimiter() -> str:
+    """Slurm escapes nothing, so only a delimiter that no user can foresee keeps columns apart."""
+    return f"<{secrets.token_hex(6)}>"
+
+
+def split_rows(text: str, delimiter: str, columns: Sequence[str]) -> Iterator[Row]:
+    """Of output in which every field, the last too, is followed by the delimiter."""
+    fields = text.split(delimiter)[:-1]
+    if len(fields) % len(columns):
+        raise SlurmError(f"Slurm's answer does not have the {len(columns)} columns asked for")
+    names = [column.lower() for column in columns]
+    for first in range(0, len(fields), len(names)):
+        fields[first] = fields[first].lstrip("\n")
+        yield dict(zip(names, fields[first : first + len(names)], strict=True))
