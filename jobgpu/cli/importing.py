@@ -1,0 +1,241 @@
+"""`jobgpu import`."""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from jobgpu.analysis.figures import figures_of
+from jobgpu.cli.options import check_order, to_time
+from jobgpu.config import Config, load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.importers import sacct
+from jobgpu.importers.as_job import CLUSTER, Stored, Target, store_log
+from jobgpu.importers.input import first_lines, log_lines, open_input, size_bytes
+from jobgpu.importers.log import MAX_DEVICES, Log, LogOptions, read_log
+from jobgpu.model import units
+from jobgpu.model.device import Mig, mig_named
+from jobgpu.report.escaping import printable
+from jobgpu.store.database import Database, StoreError, open_database
+
+_FOR_LOGS = ("job_id", "user", "interval", "devices", "mig", "replace")
+
+
+def _name(text: str) -> str:
+    if not text.strip() or len(text) > 100 or not text.isprintable():
+        raise ValueError("give a name of at most 100 printable characters")
+    return text.strip()
+
+
+def _interval_s(text: str) -> float:
+    try:
+        seconds = float(text.removesuffix("s"))
+    except ValueError:
+        seconds = 0
+    if not 0.001 <= seconds <= 86400:
+        raise ValueError("give a number of seconds from 0.001 to 86400")
+    return seconds
+
+
+def _instance(text: str) -> tuple[int, Mig]:
+    number, _, profile = text.partition("=")
+    mig = mig_named(profile)
+    if not number.isdecimal() or mig is None:
+        raise ValueError("give the number after GPU-I and a profile, as in 21=3g.20gb")
+    return int(number), mig
+
+
+@click.command("import", short_help="Take in a trace, another tool's log, or Slurm's history.")
+@click.argument("file", required=False)
+@click.option(
+    "--job-id",
+    type=click.IntRange(1, (1 << 32) - 1),
+    metavar="N",
+    help="The id for a log's job. By default a new one, above all of Slurm's.",
+)
+@click.option("--user", type=_name, metavar="USER", help="Whose job the log is.")
+@click.option("--columns", metavar="A,B", help="The columns of a file that has no header.")
+@click.option(
+    "--interval",
+    type=_interval_s,
+    metavar="S",
+    help="Seconds between the polls of a log that has no timestamps.",
+)
+@click.option(
+    "--devices",
+    type=click.IntRange(1, MAX_DEVICES),
+    metavar="N",
+    help="How many GPUs take turns in a log with no index, UUID or bus id.",
+)
+@click.option(
+    "--mig",
+    type=_instance,
+    multiple=True,
+    metavar="ID=PROFILE",
+    help="The size of a MIG instance in a dcgmi log, as in 21=3g.20gb. Repeat it for each.",
+)
+@click.option("--replace", is_flag=True, help="Put this log in the place of an earlier import.")
+@click.option(
+    "-M",
+    "--cluster",
+    type=_name,
+    metavar="NAME",
+    help="The cluster that a dump or the history is from. With a log and --job-id: "
+    "add the log to that cluster's unmeasured job.",
+)
+@click.option("--from-slurm", is_flag=True, help="In place of FILE: read Slurm's accounting.")
+@click.option("-S", "--since", type=to_time, metavar="TIME", help="With --from-slurm: from when.")
+@click.option(
+    "-E", "--until", type=to_time, metavar="TIME", help="With --from-slurm: up to when, or now."
+)
+def import_command(file: str | None, from_slurm: bool, **given: Any) -> None:
+    """Take in a trace, another tool's log, or Slurm's history.
+
+    FILE is told by its content: a trace, `nvidia-smi --query-gpu --format=csv`, `nvidia-smi dmon`
+    or `pmon`, `dcgmi dmon`, or a dump of `sacct --parsable2`. `-` is standard input. A log or a
+    trace becomes one job, of the cluster `imported`. Importing anything twice stores it once.
+
+    A log may have up to 2 GiB, 128 devices and 366 days.
+    """
+    if from_slurm == (file is not None):
+        raise click.UsageError("give either FILE or --from-slurm")
+    config = load_config()
+    if file is None:
+        _refuse(given, (*_FOR_LOGS, "columns"), "--from-slurm")
+        _import_history(config, given["since"], given["until"], given["cluster"])
+        return
+    _refuse(given, ("since", "until"), "a file")
+    columns = tuple(name.strip() for name in (given["columns"] or "").split(",") if name.strip())
+    with open_input(file) as data:
+        with _naming(file):
+            head = first_lines(data)
+        if sacct.is_dump(head, columns):
+            _refuse(given, _FOR_LOGS, "a sacct dump")
+            _import_dump(config, file, data, columns, given["cluster"])
+        else:
+            _import_log(config, file, data, columns, given)
+
+
+def _refuse(given: dict[str, Any], names: tuple[str, ...], what: str) -> None:
+    for name in names:
+        if given[name] not in (None, False, ()):
+            raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {what}")
+
+
+def _import_log(
+    config: Config, file: str, data: BinaryIO, columns: tuple[str, ...], given: dict[str, Any]
+) -> None:
+    if given["cluster"] not in (None, CLUSTER) and given["job_id"] is None:
+        raise click.UsageError("with a log, --cluster needs the --job-id of the job to add it to")
+    options = LogOptions(
+        columns=columns,
+        interval_s=given["interval"],
+        devices=given["devices"],
+        mig_profiles=dict(given["mig"]),
+        zone=config.accounting.zone,
+    )
+    target = Target(
+        name="stdin" if file == "-" else os.fsencode(Path(file).name).decode(errors="replace"),
+        job_id=given["job_id"],
+        user=given["user"],
+        cluster=given["cluster"] or CLUSTER,
+        replace=given["replace"],
+    )
+    with _database(config) as db, _naming(file):
+        with _progress(size_bytes(data)) as advance:
+            log = read_log(log_lines(data, advance), options)
+        stored = store_log(db, config, log, target, time.time())
+    for warning in log.warnings:
+        click.echo(printable(f"{file}: {warning}"), err=True)
+    for line in _account(log, stored):
+        click.echo(printable(line))
+
+
+def _account(log: Log, stored: Stored) -> Iterator[str]:
+    run, figures = stored.run, figures_of(stored.run)
+    job = f"job {run.job_id} of the cluster '{run.cluster}'"
+    yield {
+        "stored": f"Stored this {log.kind.title} as {job}.",
+        "replaced": f"Replaced the readings of {job} with this {log.kind.title}.",
+        "known": f"Nothing new: this {log.kind.title} is stored already, as {job}.",
+    }[stored.outcome]
+    yield (
+        f"{units.plural(log.readings, 'reading')} of {units.plural(len(log.summaries), 'device')} "
+        f"over {units.duration(log.elapsed_s)}. Utilisation is known for "
+        f"{units.percent(figures.coverage)} of the job's time."
+    )
+    yield from log.notes
+    command = f"jobgpu show {run.job_id}"
+    if stored.namesakes:
+        yield f"Job {run.job_id} of {', '.join(stored.namesakes)} is another job, and is unchanged."
+        command += f" --cluster {shlex.quote(run.cluster)}"
+    yield f"To see it: {command}"
+
+
+def _import_dump(
+    config: Config, file: str, data: BinaryIO, columns: tuple[str, ...], cluster: str | None
+) -> None:
+    with _database(config) as db, _progress(size_bytes(data)) as advance:
+        imported = sacct.import_dump(
+            db, config, data, name=file, columns=columns, cluster=cluster, progress=advance
+        )
+    _tell(imported)
+
+
+def _import_history(
+    config: Config, since: float | None, until: float | None, cluster: str | None
+) -> None:
+    if since is None:
+        raise click.UsageError("--from-slurm needs --since, such as --since 2026-01-01 or 90d")
+    until = time.time() if until is None else until
+    check_order(since, until)
+    with _database(config) as db, _progress(round(until - since)) as advance:
+        imported = sacct.import_history(db, config, since, until, cluster=cluster, progress=advance)
+    _tell(imported)
+
+
+def _tell(imported: sacct.Imported) -> None:
+    for line in (imported.describe(), *imported.notes):
+        click.echo(printable(line))
+    if imported.runs:
+        click.echo("To see them: jobgpu list --since DATE, or jobgpu usage --by user --since DATE")
+    for problem in imported.problems:
+        click.echo(printable(problem), err=True)
+    if imported.problems:
+        raise SystemExit(1)
+
+
+@contextmanager
+def _naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except JobgpuError as error:
+        raise JobgpuError(printable(f"{file}: {error}. Nothing was stored.")) from error
+
+
+@contextmanager
+def _database(config: Config) -> Iterator[Database]:
+    path = Path(config.database).absolute()
+    nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
+    if not os.access(nearest, os.W_OK):
+        raise JobgpuError(
+            f"you may not write to the database {path}: import as its owner, or into one of "
+            "your own with JOBGPU_DB=~/jobgpu.db"
+        )
+    with open_database(path, write=True) as db:
+        yield db
+
+
+@contextmanager
+def _progress(length: int) -> Iterator[Callable[[float], None]]:
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=length, label="Importing", file=sys.stderr, hidden=hidden) as bar:
+        yield lambda steps: bar.update(round(steps))

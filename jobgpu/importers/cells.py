@@ -1,0 +1,98 @@
+"""Numbers as tools print them and as spreadsheets save them."""
+
+import re
+from collections.abc import Iterable
+
+from jobgpu.model.metrics import NO_DATA, NO_PERMISSION, NOT_SUPPORTED, SOURCE_FAILED
+
+# A unit's quantity, and its size in the catalogue's unit for that.
+_UNITS: dict[str, tuple[str, float]] = {
+    "number": ("number", 1),
+    "count": ("count", 1),
+    "ratio": ("ratio", 1),
+    "%": ("ratio", 0.01),
+    "b": ("bytes", 1),
+    "kib": ("bytes", 1 << 10),
+    "mib": ("bytes", 1 << 20),
+    "gib": ("bytes", 1 << 30),
+    "b/s": ("rate", 1),
+    "mb/s": ("rate", 1e6),
+    "w": ("power", 1),
+    "mw": ("power", 0.001),
+    "mj": ("energy", 0.001),
+    "c": ("temperature", 1),
+    "°c": ("temperature", 1),
+    "mhz": ("frequency", 1),
+    "us": ("time", 1e-6),
+}
+_PRINTED_WHOLE = {"count", "bytes", "rate", "energy", "frequency", "time", "number"}
+_BLANKS = {
+    **dict.fromkeys(("", "-", "--", "–", "—", "nan", "null", "none"), NO_DATA),
+    **dict.fromkeys(("n/a", "#n/a", "na", "not supported"), NOT_SUPPORTED),
+    "insufficient permissions": NO_PERMISSION,
+    **dict.fromkeys(("err!", "error", "unknown error", "gpu is lost"), SOURCE_FAILED),
+}
+_NUMBER = re.compile(
+    r"([-+]?[.,]?[0-9](?:[0-9.,]|[ '’\u00a0\u202f](?=[0-9]{3}))*(?:[eE][-+]?[0-9]+)?)\s*(.*)"
+)
+_SPACERS = re.compile(r"[ '’\u00a0\u202f]")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = {
+    ".": re.compile(r"[-+]?[0-9]{1,3}(,[0-9]{3})+(\.[0-9]*)?"),
+    ",": re.compile(r"[-+]?[0-9]{1,3}(\.[0-9]{3})+(,[0-9]*)?"),
+}
+
+
+def blank_reason(cell: str) -> str | None:
+    """Why the cell has no value, if it has none. nvidia-smi puts all its excuses in brackets."""
+    reason = _BLANKS.get(cell.strip("[]").lower())
+    return reason or (NO_DATA if cell.startswith("[") else None)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that a file's numbers agree on, among those that can be read only one way."""
+    matches = (_NUMBER.fullmatch(cell) for cell in cells)
+    marks = {_own_mark(match[1]) for match in matches if match} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def parse_number(cell: str, unit: str, header_unit: str | None, mark: str | None) -> float:
+    """In the catalogue's unit. `unit` is the tool's, and `mark` the file's decimal mark."""
+    quantity, factor = _UNITS[unit.lower()]
+    digits, named = (cell, "") if cell.isascii() and cell.isdigit() else _split(cell)
+    if named := named or header_unit or "":
+        named_quantity, factor = _UNITS.get(named.lower(), ("", 0))
+        if named_quantity != quantity:
+            raise ValueError(f"{cell[:40]!r} is no number in a unit that fits its column")
+    if digits.isdigit():
+        return float(digits) * factor
+    if not _AMBIGUOUS.fullmatch(digits):
+        mark = _own_mark(digits) or "."
+    elif mark is None and quantity in _PRINTED_WHOLE:
+        raise ValueError(
+            f"{digits} can be read in two ways: save the file with no thousands separators"
+        )
+    elif mark is None:
+        mark = digits[-4]
+    if _GROUPED[mark].fullmatch(digits):
+        digits = digits.replace("," if mark == "." else ".", "")
+    try:
+        return float(digits.replace(mark, ".")) * factor
+    except ValueError:
+        raise ValueError(f"{cell[:40]!r} is no number") from None
+
+
+def _split(cell: str) -> tuple[str, str]:
+    match = _NUMBER.fullmatch(cell)
+    if not match:
+        raise ValueError(f"{cell[:40]!r} is no number")
+    return _SPACERS.sub("", match[1]), match[2]
+
+
+def _own_mark(digits: str) -> str | None:
+    marks = [char for char in digits if char in ".,"]
+    if not marks or _AMBIGUOUS.fullmatch(digits):
+        return None
+    if marks.count(marks[-1]) > 1:
+        return "," if marks[-1] == "." else "."
+    return marks[-1]

@@ -1,0 +1,73 @@
+"""The file to import, within the limits of size."""
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
+
+from jobgpu.errors import JobgpuError
+from jobgpu.importers.table import BadLine
+
+MAX_LOG_BYTES = 2 << 30
+MAX_LINE_CHARACTERS = 1 << 16
+_HEAD_BYTES = 1 << 16
+_LINES_A_STEP = 1000
+
+
+@contextmanager
+def open_input(path: str) -> Iterator[BinaryIO]:
+    """`-` is standard input. A pipe is copied to a temporary file, so that it can be rewound."""
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            if path == "-" or not file.seekable():
+                file = _copied(file, stack.enter_context(tempfile.TemporaryFile()))
+            yield file
+        except OSError as error:
+            raise JobgpuError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def size_bytes(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def first_lines(file: BinaryIO) -> list[str]:
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    if b"\0" in head[:200]:
+        raise JobgpuError(
+            "line 1 is not text in UTF-8: unpack the file (zcat FILE | jobgpu import -), "
+            "or save it as CSV in UTF-8"
+        )
+    return head.decode("utf-8-sig", errors="replace").splitlines()
+
+
+def log_lines(file: BinaryIO, progress: Callable[[int], object]) -> Iterator[str]:
+    """`progress` gets the bytes read since its last call."""
+    if size_bytes(file) > MAX_LOG_BYTES:
+        raise JobgpuError("it is larger than the limit of 2 GiB for a log: split it")
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+    number = told_bytes = 0
+    while line := text.readline(MAX_LINE_CHARACTERS + 1):
+        number += 1
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise BadLine(
+                number, f"it is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
+            )
+        if number % _LINES_A_STEP == 0:
+            progress(file.tell() - told_bytes)
+            told_bytes = file.tell()
+        yield line
+    progress(file.tell() - told_bytes)
+
+
+def _copied(pipe: BinaryIO, copy: BinaryIO) -> BinaryIO:
+    while block := pipe.read(1 << 20):
+        copy.write(block)
+        if copy.tell() > MAX_LOG_BYTES:
+            raise JobgpuError("a pipe may bring at most 2 GiB: save its text in a file")
+    copy.seek(0)
+    return copy

@@ -1,0 +1,52 @@
+"""dcgmi's MIG rows, which say neither how large an instance is nor which card it is on."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from jobgpu.errors import JobgpuError
+from jobgpu.model.device import Mig
+from jobgpu.model.summariser import Summariser
+from jobgpu.model.summary import Summary
+
+_INSTANCE, _COMPUTE_INSTANCE = "GPU-I ", "GPU-CI "
+
+
+def device_summaries(
+    summarisers: Mapping[str, Summariser], profiles: Mapping[int, Mig], notes: list[str]
+) -> list[Summary]:
+    """Each piece of hardware once: no card beside its instances, nor those beside their parts."""
+    level = (
+        _INSTANCE if any(key.startswith(_INSTANCE) for key in summarisers) else _COMPUTE_INSTANCE
+    )
+    instances = {
+        int(key.removeprefix(level)[:9]): summariser
+        for key, summariser in summarisers.items()
+        if key.startswith(level) and key.removeprefix(level).isdecimal()
+    }
+    if absent := sorted(profiles.keys() - instances.keys()):
+        raise JobgpuError(f"--mig names instance {absent[0]}, which the log does not have")
+    if not instances:
+        return [summariser.summary() for summariser in summarisers.values()]
+    # A card in MIG mode has no GPU-Util, so one that has it is a device in its own right.
+    cards = {key: one for key, one in summarisers.items() if key.startswith("GPU ")}
+    whole = [card.summary() for card in cards.values() if "gpu_util" in card.metrics]
+    if len(whole) + len(instances) < len(summarisers):
+        notes.append("Rows for cards and compute instances that overlap MIG rows were left out.")
+    if unsized := sorted(instances.keys() - profiles.keys()):
+        notes.append(
+            "The log does not give the size of its MIG instances, so each counts as a whole GPU "
+            f"and has no energy. To correct that, import it with --mig {unsized[0]}=PROFILE."
+        )
+    # An instance above 100 % is scaled by a neighbour's size, and then the others may be too.
+    if any("above_one" in summariser.suspect for summariser in instances.values()):
+        for summariser in instances.values():
+            summariser.suspect.add("mixed_mig_layout")
+    return whole + [_instance(one, profiles.get(number)) for number, one in instances.items()]
+
+
+def _instance(summariser: Summariser, mig: Mig | None) -> Summary:
+    summariser.device = replace(summariser.device, mig=mig)
+    summariser.share = summariser.device.share
+    summary = summariser.summary()
+    return summary if mig else replace(summary, energy_j=None, energy_basis=None)

@@ -1,0 +1,176 @@
+"""Reading a trace or another tool's log, in one pass and in memory of a fixed size."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+from itertools import chain, islice
+
+import msgspec
+from msgspec import Struct
+
+from jobgpu.errors import JobgpuError
+from jobgpu.importers import columns, windows
+from jobgpu.importers.clock import Clock
+from jobgpu.importers.instances import device_summaries
+from jobgpu.importers.samples import Sample, join_processes, read_samples
+from jobgpu.importers.table import BadLine, read_rows
+from jobgpu.model.device import Mig
+from jobgpu.model.summariser import Summariser
+from jobgpu.model.summary import Summary
+
+MAX_DEVICES = 128
+_HEAD_SAMPLES = 2000
+_OPENING_SAMPLES = 10
+_PMON_NOTE = (
+    "pmon gives figures for processes, not for cards: their sum stands in for GPU-Util, "
+    "and time with no figure is unmeasured."
+)
+
+
+class LogOptions(Struct, frozen=True, kw_only=True):
+    """What a file does not say itself."""
+
+    columns: tuple[str, ...] = ()
+    interval_s: float | None = None
+    devices: int | None = None
+    mig_profiles: dict[int, Mig] = {}
+    zone: tzinfo | None = None
+
+
+class Log(Struct, frozen=True, kw_only=True):
+    kind: columns.Kind
+    start: float | None
+    """None for a log with no dates."""
+    elapsed_s: float
+    readings: int
+    summaries: tuple[Summary, ...]
+    notes: tuple[str, ...]
+    """For every report on the job."""
+    warnings: tuple[str, ...]
+    """About the file, for whoever imports it."""
+    opening: str
+    """The same for a log and for its continuation, where it has dates to tell by."""
+    digest: str
+    """The same for all spellings of the same readings."""
+
+
+class _Fingerprint:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self.opening = ""
+        self.count = 0
+
+    def passing(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        for sample in samples:
+            reading = sample.reading
+            told = (reading.values, reading.counters, reading.processes, sample.window_s)
+            self.hash.update(msgspec.msgpack.encode((sample.key, sample.time_s, told)))
+            self.count += 1
+            if self.count <= _OPENING_SAMPLES:
+                self.opening = self.hash.hexdigest()
+            yield sample
+
+
+def read_log(lines: Iterable[str], options: LogOptions) -> Log:
+    skipped: list[int] = []
+    warnings: list[str] = []
+    clock, fingerprint = Clock(options.zone), _Fingerprint()
+    rows = read_rows(lines, options.columns, skipped)
+    samples = fingerprint.passing(join_processes(read_samples(rows, clock, warnings)))
+    head, samples = _peek(samples)
+    if not head:
+        raise JobgpuError("it has no rows of readings")
+    kind = head[0].kind
+    if kind is columns.TRACE:
+        pace, timed = None, windows.trace_windows(samples)
+    else:
+        samples = _told_apart(head, samples, options.devices, warnings)
+        pace, samples = _paced(head[0].time_s is not None, samples, options.interval_s, warnings)
+        timed = windows.log_windows(samples, pace)
+    summarisers, elapsed_s = _summarise(timed)
+    notes = [_PMON_NOTE] if kind is columns.PMON else []
+    summaries = device_summaries(summarisers, options.mig_profiles, notes)
+    opening = fingerprint.opening if clock.dated else fingerprint.hash.hexdigest()
+    fingerprint.hash.update(repr([elapsed_s, *(summary.share for summary in summaries)]).encode())
+    return Log(
+        kind=kind,
+        start=pace.origin_s if pace and clock.dated else None,
+        elapsed_s=elapsed_s,
+        readings=fingerprint.count,
+        summaries=tuple(summaries),
+        notes=tuple(notes),
+        warnings=(*_skipped(skipped), *warnings),
+        opening=opening,
+        digest=fingerprint.hash.hexdigest(),
+    )
+
+
+def _peek(samples: Iterator[Sample]) -> tuple[list[Sample], Iterator[Sample]]:
+    head = list(islice(samples, _HEAD_SAMPLES))
+    return head, chain(head, samples)
+
+
+def _told_apart(
+    head: Sequence[Sample], samples: Iterator[Sample], devices: int | None, warnings: list[str]
+) -> Iterator[Sample]:
+    if head[0].key:
+        return samples
+    if devices is None:
+        devices = windows.unnamed_devices(head)
+        if devices > 1 or head[0].time_s is None:
+            taken = f"{devices} GPUs in turn" if devices > 1 else "one GPU's"
+            warnings.append(
+                f"No column tells GPUs apart, so the rows were taken as {taken}. "
+                "--devices sets the number."
+            )
+    return windows.in_turns(samples, devices)
+
+
+def _paced(
+    has_times: bool, samples: Iterator[Sample], interval_s: float | None, warnings: list[str]
+) -> tuple[windows.Pace, Iterator[Sample]]:
+    if not has_times:
+        if interval_s is None:
+            raise JobgpuError(
+                "it has no timestamps: give the seconds between its polls with --interval "
+                "(dmon and pmon poll each second unless told otherwise)"
+            )
+        return windows.Pace(0.0, interval_s), windows.with_times(samples, interval_s)
+    head, samples = _peek(samples)
+    pace = windows.pace_of(head, interval_s)
+    if interval_s is not None and abs(interval_s / pace.interval_s - 1) > 0.2:
+        warnings.append(
+            f"--interval was not used: the log's times are {pace.interval_s:g} s apart."
+        )
+    return pace, samples
+
+
+def _summarise(timed: Iterable[windows.Window]) -> tuple[dict[str, Summariser], float]:
+    summarisers: dict[str, Summariser] = {}
+    elapsed_s = 0.0
+    for window in timed:
+        sample = window.sample
+        summariser = summarisers.get(sample.key)
+        if summariser is None:
+            if len(summarisers) == MAX_DEVICES:
+                raise BadLine(sample.line, f"the log has over {MAX_DEVICES} devices, the limit")
+            summariser = summarisers[sample.key] = Summariser(device=sample.device)
+        models = {summariser.device.model, sample.device.model} - {None}
+        if len({str(model).lower() for model in models}) > 1:
+            raise BadLine(
+                sample.line,
+                "this is another GPU, and no column tells them apart: give --devices",
+            )
+        summariser.add(sample.reading, window.end_s, window.length_s)
+        elapsed_s = max(elapsed_s, window.end_s)
+    if not any(one.metrics or one.missing for one in summarisers.values()):
+        raise JobgpuError("none of its columns has a figure that jobgpu keeps, such as utilisation")
+    return summarisers, round(elapsed_s, 6)
+
+
+def _skipped(numbers: Sequence[int]) -> list[str]:
+    if not numbers:
+        return []
+    more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
+    which = "line" if len(numbers) == 1 else "lines"
+    return [f"Skipped text that is no row: {which} {', '.join(map(str, numbers[:5]))}{more}."]

@@ -1,0 +1,212 @@
+"""From a log's rows to readings, each with its device and its time."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobgpu.gpu.trace import poll_of
+from jobgpu.importers import columns
+from jobgpu.importers.cells import blank_reason, decimal_mark, parse_number
+from jobgpu.importers.clock import Clock
+from jobgpu.importers.table import BadLine, Row
+from jobgpu.model.device import Device
+from jobgpu.model.metrics import COUNTERS, METRICS
+from jobgpu.model.reading import Process, Reading
+
+_HEAD_ROWS = 1000
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    line: int
+    kind: columns.Kind
+    key: str
+    """Tells the log's devices apart. Empty where the log does not."""
+    device: Device
+    reading: Reading
+    time_s: float | None
+    window_s: float | None = None
+    """Only a trace gives it."""
+
+
+def read_samples(rows: Iterator[Row], clock: Clock, notes: list[str]) -> Iterator[Sample]:
+    """A bad row is an error, unless it is the last: a logger is often killed in mid-line."""
+    head = list(islice(rows, _HEAD_ROWS))
+    mark = decimal_mark(row.cells.get(name, "") for row in head for name in row.header.kind.columns)
+    fault: BadLine | None = None
+    before: Row | None = None
+    for row in chain(head, rows):
+        if fault:
+            raise fault
+        try:
+            _check_whole(row, before)
+            yield _sample(row, clock, mark)
+            before = row
+        except ValueError as error:
+            fault = BadLine(row.number, error)
+    if fault and before is None:
+        raise fault
+    if fault:
+        notes.append(f"The last row, line {fault.number}, was left out: {fault.reason}.")
+    elif before and not before.ended and before.header.names[-1] in before.header.kind.columns:
+        notes.append(
+            f"Line {before.number} has no line break. If it was cut off, its last figure is wrong."
+        )
+
+
+def join_processes(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """pmon prints a row for each process, and a device's figure is their sum."""
+    held: Sample | None = None
+    for sample in samples:
+        if held and _same_poll(held, sample):
+            held = replace(held, reading=_added(held.reading, sample.reading))
+            continue
+        if held:
+            yield held
+        held = sample
+    if held:
+        yield held
+
+
+def _same_poll(held: Sample, sample: Sample) -> bool:
+    old, new = held.reading.processes, sample.reading.processes
+    if sample.kind is not columns.PMON or not old or not new:
+        return False
+    same = (held.key, held.time_s) == (sample.key, sample.time_s)
+    return same and all(process.pid != new[0].pid for process in old[:1000])
+
+
+def _added(one: Reading, other: Reading) -> Reading:
+    values = {
+        name: min(1.0, one.values.get(name, 0) + other.values.get(name, 0))
+        for name in one.values | other.values
+    }
+    return replace(one, values=values, processes=(one.processes or ()) + (other.processes or ()))
+
+
+def _check_whole(row: Row, before: Row | None) -> None:
+    if row.fault:
+        raise ValueError(row.fault)
+    last = row.header.names[-1]
+    if before and not row.ended and last in row.header.kind.columns:
+        old, new = before.cells.get(last, ""), row.cells.get(last, "")
+        lost_unit = old[:1].isdigit() and not old[-1].isdigit() and new[-1:].isdigit()
+        if lost_unit or (old and not new):
+            raise ValueError("it is cut off")
+
+
+def _sample(row: Row, clock: Clock, mark: str | None) -> Sample:
+    kind = row.header.kind
+    numbers, reasons = _numbers(row, mark)
+    if kind is columns.TRACE:
+        return _trace_sample(row, numbers)
+    reading = Reading(
+        source=kind.source,
+        values={name: value for name, value in numbers.items() if name in METRICS},
+        missing={name: why for name, why in reasons.items() if name in METRICS},
+        counters={name: value for name, value in numbers.items() if name in COUNTERS},
+        processes=_processes(row, numbers) if kind is columns.PMON else None,
+    )
+    device = _device(row, numbers)
+    stamp = _stamp(row)
+    return Sample(
+        line=row.number,
+        kind=kind,
+        key=_key(row, device),
+        device=device,
+        reading=reading,
+        time_s=None if stamp is None else clock.seconds(stamp),
+    )
+
+
+def _numbers(row: Row, mark: str | None) -> tuple[dict[str, float], dict[str, str]]:
+    """By target: the values, and the reasons for the blanks."""
+    numbers, reasons = {}, {}
+    for name, column in row.header.kind.columns.items():
+        cell = row.cells.get(name)
+        if cell is None or column.target in numbers:
+            continue
+        if not cell[:1].isdigit() and (reason := blank_reason(cell)):
+            reasons[column.target] = reason
+            continue
+        try:
+            value = parse_number(cell, column.unit, row.header.units[name], mark)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if not abs(value) < 1e30:
+            raise ValueError(f"{name}: {cell[:40]!r} is too large to be a reading")
+        numbers[column.target] = value
+        reasons.pop(column.target, None)
+    return numbers, reasons
+
+
+def _trace_sample(row: Row, numbers: dict[str, float]) -> Sample:
+    if "t_s" in row.cells and "t_s" not in numbers:
+        raise ValueError("t_s has no value")
+    if numbers.get("process_memory_bytes", 0) > METRICS["memory_used_bytes"].limit:
+        del numbers["process_memory_bytes"]
+    poll = poll_of(numbers, columns.TRACE.source)
+    return Sample(
+        line=row.number,
+        kind=columns.TRACE,
+        key="trace",
+        device=Device(uuid=None),
+        reading=replace(poll.reading, missing={}),  # a trace does not say why it lacks a column
+        time_s=numbers.get("t_s"),
+        window_s=poll.window_s,
+    )
+
+
+def _processes(row: Row, numbers: dict[str, float]) -> tuple[Process, ...]:
+    pid = _whole(_text(row, ("pid",)), "process id")
+    return () if pid is None else (Process(pid, _bytes(numbers.get("process_memory_bytes"))),)
+
+
+def _device(row: Row, numbers: dict[str, float]) -> Device:
+    limit_w = numbers.get("power_limit_w", math.nan)
+    return Device(
+        uuid=_text(row, columns.UUID_NAMES),
+        model=_text(row, columns.MODEL_NAMES),
+        index=_whole(_text(row, columns.INDEX_NAMES), "GPU index"),
+        memory_total_bytes=_bytes(numbers.get("memory_total_bytes")) or None,
+        power_limit_w=limit_w if 0 < limit_w <= METRICS["power_w"].limit else None,
+    )
+
+
+def _key(row: Row, device: Device) -> str:
+    if "entity" in row.cells:
+        return row.cells["entity"]
+    index = None if device.index is None else f"GPU {device.index}"
+    own = device.uuid or index or _text(row, columns.OTHER_ID_NAMES)
+    return " ".join(filter(None, (_text(row, columns.HOST_NAMES), own))).upper()
+
+
+def _stamp(row: Row) -> str | None:
+    cells = row.cells
+    if "time" in cells:
+        return f"{cells.get('date', '')} {cells['time']}".strip()
+    return cells.get("timestamp")
+
+
+def _text(row: Row, names: tuple[str, ...]) -> str | None:
+    for name in names:
+        cell = row.cells.get(name)
+        if cell and not blank_reason(cell):
+            return cell[:100]
+    return None
+
+
+def _whole(text: str | None, what: str) -> int | None:
+    if text is None:
+        return None
+    digits = text.removesuffix(".0")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+        raise ValueError(f"{text[:40]!r} is no {what}")
+    return int(digits)
+
+
+def _bytes(value: float | None) -> int | None:
+    fits = value is not None and 0 <= value <= METRICS["memory_used_bytes"].limit
+    return round(value or 0) if fits else None

@@ -1,0 +1,176 @@
+"""From a log's lines to rows of named cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from jobgpu.errors import JobgpuError
+from jobgpu.importers.cells import blank_reason
+from jobgpu.importers.columns import DCGMI, PMON, Kind, kind_of, plain_name, unit_in
+
+MAX_TITLE_LINES = 1000
+MAX_SKIPPED_LINES = 1_000_000
+_SEPARATORS = (";", "\t", "|", ",")
+_ENTITY = re.compile(r"""[\s"]*(?:(GPU(?:-C?I)?)[\s;,|"]+)?([0-9]+)\b(?!\s+LINK)""", re.IGNORECASE)
+_UNITS_LINE = re.compile(r"""[\s"]*(#|(id|idx|yyyymmdd|hh:mm:ss)\b)""", re.IGNORECASE)
+_STARTS_AS_NUMBER = re.compile(r"[-+.]?[0-9]")
+
+
+class BadLine(JobgpuError):
+    def __init__(self, number: int, reason: object) -> None:
+        super().__init__(f"line {number}: {reason}")
+        self.number, self.reason = number, str(reason)
+
+
+class Header(Struct, frozen=True):
+    kind: Kind
+    names: tuple[str, ...]
+    units: dict[str, str | None]
+    separator: str | None
+    starts: tuple[int, ...] = ()
+    """Where dcgmi's columns begin, which tells an empty cell and a name with spaces."""
+
+
+class Row(Struct, frozen=True):
+    number: int
+    header: Header
+    cells: dict[str, str]
+    fault: str | None = None
+    ended: bool = True
+    """A line break follows it."""
+
+
+def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) -> Iterator[Row]:
+    """`skipped` gets the numbers of lines of other text, such as a title or a tool's complaint."""
+    header: Header | None = None
+    kind: Kind | None = None
+    for number, line in enumerate(lines, 1):
+        text = line.rstrip()
+        if not text.strip(' \t,;|"'):
+            continue
+        cells = _cells(text, header) if header else None
+        if cells is None and (found := header_of(text)):
+            header = found
+            continue
+        if header is None and columns and (header := _given_header(columns, text)):
+            cells = _cells(text, header)
+        if header is None or cells is None:
+            if not _UNITS_LINE.match(text):
+                skipped.append(number)
+            if header is None and len(skipped) > MAX_TITLE_LINES:
+                break
+            if len(skipped) > MAX_SKIPPED_LINES:
+                raise BadLine(number, "over a million lines are no rows: keep only the log's")
+            continue
+        if kind not in (None, header.kind):
+            raise BadLine(number, "another tool's log begins here: import each from its own file")
+        kind = header.kind
+        yield _row(number, header, cells, line.endswith("\n"))
+    if header is None and skipped:
+        raise JobgpuError(_no_header(columns, skipped[0]))
+
+
+def header_of(text: str) -> Header | None:
+    separator = max(_SEPARATORS, key=text.count)
+    names = _split(text, separator)
+    kind = kind_of(tuple(map(plain_name, names)))
+    if kind is None or kind.aligned:
+        spaced = separator != "," or separator not in text
+        separator = " " if spaced else ","
+        names = _words(text.replace("#", " "), separator)
+        kind = kind_of(tuple(map(plain_name, names)))
+        if kind is None or not kind.aligned:
+            return None
+    starts = [word.start() for word in re.finditer(r"[^\s#]+", text)] if kind is DCGMI else []
+    return _header(kind, names, separator, starts)
+
+
+def _header(kind: Kind, names: Sequence[str], separator: str, starts: Sequence[int] = ()) -> Header:
+    plain = tuple(map(plain_name, names))
+    if kind is DCGMI:
+        plain = ("entity", *plain[1:])
+    units = dict(zip(plain, map(unit_in, names), strict=True))
+    return Header(kind, plain, units, separator, tuple(starts))
+
+
+def _given_header(columns: Sequence[str], text: str) -> Header | None:
+    """With the separator under which this line has those columns, if there is one."""
+    kind = kind_of(tuple(map(plain_name, columns)))
+    if kind is None:
+        raise JobgpuError(
+            "--columns names no column that jobgpu reads: give the log's columns as its tool "
+            "names them, such as timestamp,index,utilization.gpu"
+        )
+    for separator in (" ", ",") if kind.aligned else _SEPARATORS:
+        header = _header(kind, columns, separator)
+        cells = _cells(text, header)
+        if cells is not None and len(cells) == len(columns):
+            return header
+    return None
+
+
+def _no_header(columns: Sequence[str], first_line: int) -> str:
+    if columns:
+        return (
+            f"--columns names {len(columns)} columns, but neither line {first_line} nor the "
+            "lines after it have that many"
+        )
+    return (
+        f"line {first_line} is not the header of a trace, an nvidia-smi or dcgmi log, or a sacct "
+        "dump. If the file has no header, name its columns with --columns"
+    )
+
+
+def _row(number: int, header: Header, cells: list[str], ended: bool) -> Row:
+    names = header.names
+    if len(cells) < len(names) and not any(names[len(cells) :]):
+        names = names[: len(cells)]
+    if len(cells) != len(names):
+        return Row(number, header, {}, f"it has {len(cells)} of {len(names)} columns", ended)
+    return Row(number, header, dict(zip(names, cells, strict=True)), None, ended)
+
+
+def _cells(text: str, header: Header) -> list[str] | None:
+    """None for a line that is no row, not even a broken one."""
+    count = len(header.names)
+    if header.kind is DCGMI:
+        return _dcgmi_cells(text, header)
+    if header.kind.aligned:
+        words = _words(text, header.separator)
+        if not words or not words[0][0].isdigit():
+            return None
+        # pmon's last column is the command, which may hold spaces.
+        return words[:count] if header.kind is PMON and header.names[-1] == "command" else words
+    cells = _split(text, header.separator)
+    if not any(_STARTS_AS_NUMBER.match(cell) or (cell and blank_reason(cell)) for cell in cells):
+        return None
+    return cells if any(cells[count:]) else cells[:count]
+
+
+def _dcgmi_cells(text: str, header: Header) -> list[str] | None:
+    entity = _ENTITY.match(text)
+    if not entity:
+        return None
+    cells = _words(text[entity.end() :], header.separator)
+    starts = header.starts[1:]
+    in_place = starts and all(not text[start - 1 : start].strip() for start in starts)
+    if len(cells) != len(header.names) - 1 and in_place and len(text) > starts[-1]:
+        spans = zip(starts, [*starts[1:], None], strict=True)
+        cells = [text[start:end].strip() for start, end in spans]
+    return [f"{(entity[1] or 'GPU').upper()} {entity[2]}", *cells]
+
+
+def _words(text: str, separator: str | None) -> list[str]:
+    return re.findall(r'[^\s;|",]+' if separator == "," else r'[^\s;|"]+', text)
+
+
+def _split(text: str, separator: str | None) -> list[str]:
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(separator)]
+    try:
+        cells = next(csv.reader([text], delimiter=separator or ",", skipinitialspace=True))
+    except csv.Error:
+        return [text]
+    return [cell.strip() for cell in cells]

@@ -1,0 +1,142 @@
+"""Where a job's output went, and which of its nodes wrote it."""
+
+import os
+import re
+import secrets
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.scheduler.commands import SlurmError, run_slurm
+
+NO_TASK = 0xFFFFFFFE
+"""Slurm's NO_VAL, which `%a` prints for a job that is in no array."""
+_MAX_WIDTH = 10
+_WILDCARD = re.compile(r"%(?:%|([0-9]*)(.?))", re.DOTALL)
+_FIELDS = (
+    *("JobID", "UserID", "BatchFlag", "BatchHost", "RestartCnt", "ArrayJobID", "ArrayTaskID"),
+    *("Name", "WorkDir", "STDOUT"),
+)
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """What filename patterns refer to. Hooks are told all but the name and the array's ids."""
+
+    job_id: int
+    uid: int
+    user: str
+    work_dir: str
+    pattern: str | None
+    """None for Slurm's default."""
+    batch: bool = True
+    batch_host: str | None = None
+    restart_count: int = 0
+    name: str | None = None
+    array_job_id: int | None = None
+    array_task_id: int | None = None
+    sluid: str | None = None
+    """Hooks get it from 25.11, the release that also changed how patterns are expanded."""
+
+
+def launch_in(env: Mapping[str, str]) -> Launch:
+    """From an epilog's environment. Raises KeyError or ValueError if it is not one."""
+    return Launch(
+        job_id=int(env["SLURM_JOB_ID"]),
+        uid=int(env["SLURM_JOB_UID"]),
+        user=env["SLURM_JOB_USER"],
+        work_dir=env["SLURM_JOB_WORK_DIR"],
+        pattern=env.get("SLURM_JOB_STDOUT") or None,
+        restart_count=int(env.get("SLURM_JOB_RESTART_COUNT", 0)),
+        sluid=env.get("SLURM_JOB_SLUID"),
+    )
+
+
+def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) -> Launch | None:
+    """The controller's view, which after a requeue is of the next run. None once it forgets."""
+    delimiter = f"~{secrets.token_hex(8)}~"  # names and paths may hold anything else
+    fields = ",".join(f"{field}:0{delimiter}" for field in _FIELDS)
+    options = ("--noheader", "--all", "--local", "--states=all", f"--Format={fields}")
+    try:
+        text = run_slurm(config, "squeue", *options, f"--jobs={job_id}", timeout_s=timeout_s)
+    except SlurmError as error:
+        if "Invalid job id" in str(error):
+            return None
+        raise
+    cells = text.split(delimiter)
+    for start in range(0, len(cells) - len(_FIELDS), len(_FIELDS)):
+        row = dict(zip(_FIELDS, cells[start:], strict=False))
+        if row["JobID"].strip() == str(job_id):
+            return _launch(row, user)
+    return None
+
+
+def _launch(row: Mapping[str, str], user: str) -> Launch:
+    in_array = row["ArrayTaskID"].isdecimal()
+    return Launch(
+        job_id=int(row["JobID"]),
+        uid=int(row["UserID"]),
+        user=user,
+        work_dir=row["WorkDir"],
+        pattern=None if row["STDOUT"] in ("", "N/A", "(null)") else row["STDOUT"],
+        batch=row["BatchFlag"] != "0",
+        batch_host=None if row["BatchHost"] == "n/a" else row["BatchHost"],
+        restart_count=int(row["RestartCnt"]),
+        name=row["Name"],
+        array_job_id=int(row["ArrayJobID"]) if in_array else None,
+        array_task_id=int(row["ArrayTaskID"]) if in_array else None,
+    )
+
+
+def output_path(launch: Launch, node: str, hostname: str) -> str | None:
+    """The file that slurmstepd opened. None if there is none, or if it takes an unknown name."""
+    pattern = launch.pattern
+    if pattern is None:
+        if not launch.batch:
+            return None
+        pattern = "slurm-%j.out" if launch.array_task_id is None else "slurm-%A_%a.out"
+    recent = launch.sluid is not None
+    if "\\" in pattern:  # it turns every wildcard off
+        name = pattern.replace("\\", "") if recent else re.sub(r"\\(\\?)", r"\1", pattern)
+        if not recent and not pattern.startswith("/"):
+            return launch.work_dir + name  # with no slash between them, as Slurm had it
+    else:
+        values = _values(launch, node if recent else hostname.partition(".")[0])
+        if launch.name is None and any(match[2] == "x" for match in _WILDCARD.finditer(pattern)):
+            return None
+        name = _WILDCARD.sub(lambda match: _expanded(match, values, recent), pattern)
+    return name if pattern.startswith("/") else os.path.join(launch.work_dir, "") + name
+
+
+def _values(launch: Launch, node: str) -> dict[str, int | str]:
+    """For the batch script, or else for the first task of the first step."""
+    task = NO_TASK if launch.array_task_id is None else launch.array_task_id
+    values: dict[str, int | str] = {
+        "A": launch.job_id if launch.array_job_id is None else launch.array_job_id,
+        "a": task,
+        "b": task % 10,
+        "J": launch.job_id if launch.batch else f"{launch.job_id}.0",
+        "j": launch.job_id,
+        "N": node,
+        "n": 0,
+        "s": "batch" if launch.batch else 0,
+        "t": 0,
+        "u": launch.user,
+        "x": launch.name or "",
+    }
+    if launch.sluid is not None:
+        values |= {"r": launch.restart_count, "S": launch.sluid}
+    return values
+
+
+def _expanded(match: re.Match[str], values: Mapping[str, int | str], recent: bool) -> str:
+    digits, letter = match[1], match[2]
+    if digits is None:
+        return "%"
+    if letter in values:
+        value = values[letter]
+        width = min(int(digits[:20] or 0), _MAX_WIDTH)
+        return str(value).zfill(width) if isinstance(value, int) else value
+    if recent:
+        return match[0] if digits or letter else ""
+    return digits[-1] + letter if digits else match[0]
