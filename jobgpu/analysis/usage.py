@@ -1,5 +1,6 @@
 """A question about usage, and a row of its answer."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -82,11 +83,13 @@ FIGURES = tuple(name for name in UsageRow.__struct_fields__ if name not in ("key
 HEALTH_FIGURES = FIGURES[FIGURES.index("throttled_hours") :]
 
 
+@lru_cache
 def key_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
     device = ("node", "minor", "device", "model", "mig_profile")
     return tuple(dict.fromkeys(n for key in by for n in (device if key == "device" else [key])))
 
 
+@lru_cache
 def figure_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
     absent = () if "node" in by or "device" in by else HEALTH_FIGURES
     absent += () if "finding" in by else ("gpu_hours_at_stake",)

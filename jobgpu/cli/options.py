@@ -12,9 +12,11 @@ from jobgpu.cli.dates import parse_month, parse_time
 from jobgpu.config import load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.model.selection import JobRef, Selection, parse_job
+from jobgpu.scheduler.hostlist import expand
 
 Command = Callable[..., Any]
 MAX_NAMES = 1000
+MAX_ROWS = 10**9
 
 _STATES = {
     "BF": "BOOT_FAIL",
@@ -51,6 +53,14 @@ def to_job(text: str) -> JobRef:
         return parse_job(text)
     except JobgpuError as error:
         raise ValueError(str(error)) from error
+
+
+def to_nodes(text: str) -> tuple[str, ...]:
+    """For `type=`: Slurm's list of nodes, such as n[1-4],n9."""
+    nodes = expand(text)
+    if not 0 < len(nodes) <= MAX_NAMES:
+        raise ValueError(f"name between 1 and {MAX_NAMES} nodes")
+    return nodes
 
 
 def format_option(*formats: str) -> Callable[[Command], Command]:

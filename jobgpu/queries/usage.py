@@ -1,17 +1,21 @@
 """GPU-hours, energy and money, grouped by any keys."""
 
-from datetime import datetime
-from itertools import islice
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobgpu.analysis.periods import month_bounds
 from jobgpu.analysis.usage import UsageRequest, UsageRow
+from jobgpu.model.selection import Selection
+from jobgpu.model.units import moment
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.months import closed_months
 from jobgpu.store.periods import totals_zone
 from jobgpu.store.usage import UsageQuery
 
 PAGE_ROWS = 10_000
+SIMULATED = "SIMULATED: some or all of these figures come from replayed recordings."
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -23,7 +27,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     time_zone: str
     currency: str
     notes: list[str]
-    """Sentences on what the figures leave out."""
+    """Sentences on how the figures are to be taken."""
 
 
 def usage_query(context: Context, request: UsageRequest) -> UsageQuery:
@@ -32,37 +36,51 @@ def usage_query(context: Context, request: UsageRequest) -> UsageQuery:
 
 
 def total_of(context: Context, request: UsageRequest) -> UsageRow | None:
-    return next(usage_query(context, UsageRequest(selection=request.selection)).rows(), None)
+    return usage_query(context, request).total()
 
 
 def usage(context: Context, request: UsageRequest) -> Usage:
-    wanted = min(request.limit or PAGE_ROWS + 1, PAGE_ROWS + 1)
-    query = usage_query(context, replace(request, limit=wanted))
-    rows = list(islice(query.rows(), wanted))
+    limit = min(request.limit or PAGE_ROWS + 1, PAGE_ROWS + 1)
+    query = usage_query(context, replace(request, limit=limit))
+    rows = list(query.rows())
+    total = query.total() if request.total else None
+    notes = [*_gaps(context, query), *_closings(context, request.selection)]
+    if "finding" in request.by:
+        notes.append("Findings overlap: a job counts in the row of each that it has, or in none.")
+    if any(row.simulated_gpu_hours for row in ([total] if total else rows)):
+        notes.append(SIMULATED)
     return Usage(
         rows=rows[:PAGE_ROWS],
         more=len(rows) > PAGE_ROWS,
-        total=total_of(context, request) if request.total else None,
+        total=total,
         time_zone=totals_zone(context.db, context.config).key,
         currency=context.config.accounting.currency,
-        notes=_notes(context, query),
+        notes=notes,
     )
 
 
-def _notes(context: Context, query: UsageQuery) -> list[str]:
-    notes = []
+def _gaps(context: Context, query: UsageQuery) -> Iterator[str]:
     zone, site_zone = totals_zone(context.db, context.config), context.config.accounting.zone
     if zone.key != site_zone.key:
-        notes.append(
+        yield (
             f"Days and months are still those of {zone.key}. "
             f"`jobgpu db rebuild` moves them to {site_zone.key}."
         )
     if until := query.lacks_runs_until():
-        notes.append(
-            f"Pruned jobs, up to {datetime.fromtimestamp(until, zone):%Y-%m-%d}, are missing in "
-            "part: their totals cover whole days, and do not say whose job had which node."
+        yield (
+            f"Pruned jobs, up to {moment(until, zone, '%Y-%m-%d')}, are missing in part: their "
+            "totals cover whole days, and do not say whose job had which node."
         )
-    return notes
+
+
+def _closings(context: Context, selection: Selection) -> Iterator[str]:
+    zone = totals_zone(context.db, context.config)
+    for month in closed_months(context.db) if context.viewer.admin else ():
+        if month_bounds(month, zone) == (selection.since, selection.until):
+            yield (
+                f"{month} is closed, and these are today's figures. `jobgpu month show {month}` "
+                "has what was invoiced, and the adjustments since."
+            )
 
 
 USAGE = Query("usage", UsageRequest, Usage, usage)

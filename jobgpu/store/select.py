@@ -22,11 +22,11 @@ def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condit
     """The rows of `table` that the viewer may see and the selection names, whatever their time."""
     terms, values = ["1"], list[Any]()
     if not viewer.sees_all:
-        terms.append(f"({table}.user = ? OR {table}.account IN ({_marks(viewer.accounts)}))")
+        terms.append(f"({table}.user = ? OR {table}.account IN ({marks_for(viewer.accounts)}))")
         values += [viewer.user, *viewer.accounts]
     for field, column in _COLUMNS.items():
         if wanted := getattr(selection, field):
-            terms.append(f"{table}.{column} IN ({_marks(wanted)})")
+            terms.append(f"{table}.{column} IN ({marks_for(wanted)})")
             values += wanted
     return " AND ".join(terms), values
 
@@ -61,11 +61,16 @@ def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection)
     return [key for (key,) in rows]
 
 
+def keys_of_runs(db: Database, viewer: Viewer, selection: Selection) -> list[int]:
+    where, values = visible_runs(viewer, selection)
+    return [key for (key,) in db.execute(f"SELECT id FROM runs WHERE {where}", values)]
+
+
 def keys_of_running(db: Database, viewer: Viewer, selection: Selection) -> list[int]:
     where, values = visible_runs(viewer, selection)
     rows = db.execute(f"SELECT id FROM runs WHERE end IS NULL AND {where} ORDER BY start", values)
     return [key for (key,) in rows]
 
 
-def _marks(values: tuple[str, ...]) -> str:
+def marks_for(values: tuple[str, ...]) -> str:
     return ", ".join("?" * len(values))

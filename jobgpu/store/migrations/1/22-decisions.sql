@@ -8,7 +8,9 @@ CREATE TABLE excuses (
 CREATE TABLE closed_months (
     month TEXT PRIMARY KEY,
     closed_at REAL NOT NULL,
-    closed_by TEXT
+    closed_by TEXT,
+    currency TEXT NOT NULL,
+    rates TEXT NOT NULL  -- JSON
 ) WITHOUT ROWID;
 
 -- A line whose month is not the one that it was invoiced in is an adjustment.
@@ -22,3 +24,4 @@ CREATE TABLE invoice_lines (
     cost REAL
 );
 CREATE INDEX invoice_lines_by_month ON invoice_lines (month);
+CREATE INDEX invoice_lines_by_invoice ON invoice_lines (invoiced_in);

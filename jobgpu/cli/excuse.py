@@ -1,0 +1,91 @@
+import click
+from msgspec.structs import replace
+
+from jobgpu.analysis.excuses import Excuse
+from jobgpu.cli.options import check_order, names_option, to_job, to_nodes, to_time
+from jobgpu.cli.tables import print_table, table_format_option
+from jobgpu.collector.client import ask
+from jobgpu.config import load_config
+from jobgpu.model.selection import JobRef
+from jobgpu.model.units import plural
+from jobgpu.queries.excuses import ADD_EXCUSE, EXCUSES, REMOVE_EXCUSE, AllExcuses, ExcuseNumber
+from jobgpu.report.columns import column_of
+from jobgpu.report.table import Row
+
+_reason_option = click.option("--reason", required=True, help="Why. It is kept with your name.")
+_cluster_option = click.option("-M", "--cluster", metavar="NAME", help="Only on this cluster.")
+_COLUMNS = "id job since until cluster partitions nodes made_at made_by reason"
+
+
+@click.group()
+def excuse_command() -> None:
+    """Keep a job or an outage out of waste rankings and mail.
+
+    For admins. Excused hours are still used, idle and charged.
+    """
+
+
+@excuse_command.command()
+@click.argument("job", type=to_job, metavar="JOB")
+@_reason_option
+@_cluster_option
+def job(job: JobRef, reason: str, cluster: str | None) -> None:
+    """Excuse every run of a job, or of a whole array."""
+    _add(Excuse(job=job, reason=reason, cluster=cluster))
+
+
+@excuse_command.command()
+@click.option("-S", "--since", type=to_time, metavar="TIME", required=True, help="Its start.")
+@click.option("-E", "--until", type=to_time, metavar="TIME", required=True, help="Its end.")
+@_reason_option
+@_cluster_option
+@names_option("-r", "--partition", "partitions", metavar="NAMES", help="Only these partitions.")
+@click.option(
+    "-N", "--nodes", type=to_nodes, metavar="NODES", help="Only jobs on these, such as n[1-4],n9."
+)
+def window(
+    since: float,
+    until: float,
+    reason: str,
+    cluster: str | None,
+    partitions: tuple[str, ...],
+    nodes: tuple[str, ...] | None,
+) -> None:
+    """Excuse the time of an outage, past or planned."""
+    check_order(since, until)
+    where = Excuse(reason=reason, cluster=cluster, partitions=partitions, nodes=nodes or ())
+    _add(replace(where, since=since, until=until))
+
+
+@excuse_command.command("list")
+@table_format_option
+def list_excuses(format: str) -> None:
+    """Every excuse."""
+    config = load_config()
+    rows = map(_cells, ask(config, EXCUSES, AllExcuses()).excuses)
+    print_table(format, list(map(column_of, _COLUMNS.split())), rows, config.accounting.zone)
+
+
+@excuse_command.command()
+@click.argument("id", type=click.IntRange(0, 10**9))
+def remove(id: int) -> None:
+    """Take back the excuse that `excuse list` shows with this ID."""
+    removed = ask(load_config(), REMOVE_EXCUSE, ExcuseNumber(id))
+    click.echo(f"Excuse {id} is removed from {plural(removed.runs, 'run')}.")
+
+
+def _add(excuse: Excuse) -> None:
+    if not excuse.reason.strip() or not excuse.reason.isprintable():
+        raise click.BadParameter("give it as one line of text", param_hint="--reason")
+    added = ask(load_config(), ADD_EXCUSE, excuse)
+    click.echo(f"Excuse {added.excuse.id} covers {plural(added.runs, 'run')} so far.")
+
+
+def _cells(excuse: Excuse) -> Row:
+    label = None
+    if job := excuse.job:
+        label = str(job.job_id) + ("" if job.array_task_id is None else f"_{job.array_task_id}")
+        label += "" if job.het_offset is None else f"+{job.het_offset}"
+    where = [excuse.cluster, ",".join(excuse.partitions) or None, ",".join(excuse.nodes) or None]
+    signed = [excuse.made_at, excuse.made_by, excuse.reason]
+    return [excuse.id, label, excuse.since, excuse.until, *where, *signed]

@@ -1,0 +1,131 @@
+from collections.abc import Iterator
+from itertools import chain
+from typing import cast
+
+import click
+from msgspec.structs import astuple, replace
+
+from jobgpu.analysis.findings import RULES
+from jobgpu.cli.options import MAX_ROWS, names_option, selection_options, to_nodes
+from jobgpu.cli.tables import (
+    FOR_PEOPLE,
+    choose_columns,
+    columns_option,
+    print_columns,
+    print_notes,
+    sort_column,
+    table_format_option,
+)
+from jobgpu.collector.client import ask
+from jobgpu.config import Config, load_config
+from jobgpu.model.selection import Selection
+from jobgpu.queries.listing import LIST
+from jobgpu.queries.usage import SIMULATED
+from jobgpu.report.columns import column_of
+from jobgpu.report.table import Row
+from jobgpu.store.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunList, Sort
+
+_SCREEN_ROWS = 40
+_USUAL = "label user name state start devices gpu_hours idle_gpu_hours gpu_util sm_active"
+
+
+def _finding(text: str) -> str:
+    if (name := text.lower().replace("-", "_")) not in RULES:
+        raise ValueError(f"{text!r} is none of {', '.join(RULES)}")
+    return name
+
+
+@click.command()
+@selection_options
+@names_option(
+    "--finding",
+    "findings",
+    metavar="IDS",
+    convert=_finding,
+    help="Only jobs with one of these findings.",
+)
+@click.option("-N", "--nodes", type=to_nodes, metavar="NODES", help="Only jobs on these nodes.")
+@click.option("--sort", metavar="COLUMN", default="end", help=f"Largest first: {', '.join(SORTS)}.")
+@click.option("--reverse", is_flag=True, help="Turn the order round.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, MAX_ROWS),
+    metavar="N",
+    help=f"The rows on a page. By default {_SCREEN_ROWS} in text and Markdown, and otherwise all.",
+)
+@click.option("--page", type=click.IntRange(1, MAX_ROWS), metavar="N", help="Which page to print.")
+@columns_option
+@table_format_option
+def list_command(
+    selection: Selection,
+    findings: tuple[str, ...],
+    nodes: tuple[str, ...] | None,
+    sort: str,
+    reverse: bool,
+    limit: int | None,
+    page: int | None,
+    wanted: tuple[str, ...],
+    format: str,
+) -> None:
+    """List jobs, the latest first.
+
+    There is a row for each run, with the figures of all of it.
+
+    \b
+    Which jobs would fit a MIG slice?
+      jobgpu list --finding fits_smaller_gpu --since 30d
+    """
+    config, for_people = load_config(), format in FOR_PEOPLE
+    limit = limit or (_SCREEN_ROWS if for_people or page else MAX_ROWS)
+    request = ListRequest(
+        selection=selection,
+        findings=findings,
+        nodes=nodes or (),
+        sort=cast(Sort, sort_column(sort, SORTS)),
+        reverse=reverse,
+        offset=((page or 1) - 1) * limit,
+    )
+    columns = [column_of(name) for name in ListedRun.__struct_fields__]
+    places = choose_columns(columns, wanted, _usual(request) if for_people else None)
+    pages, notes = _pages(config, request, limit), dict[str, str]()
+    first = next(pages)
+    if format == "text" and not first.runs:
+        click.echo("No GPU jobs fit this selection" + (" on this page." if page else "."))
+        return
+
+    def rows() -> Iterator[Row]:
+        for answer in chain([first], pages):
+            notes["more"] = f"There are more: add --page {(page or 1) + 1}." * bool(answer.after)
+            notes.update(_caveats(answer.runs))
+            yield from map(astuple, answer.runs)
+
+    zone = config.accounting.zone
+    print_columns(format, columns, places, rows(), zone)
+    if for_people:
+        print_notes(format, [f"Times are in {zone.key}.", *filter(None, notes.values())])
+    elif "simulated" in notes:
+        print_notes(format, [SIMULATED])
+
+
+def _pages(config: Config, request: ListRequest, limit: int) -> Iterator[RunList]:
+    while True:
+        page = ask(config, LIST, replace(request, limit=min(limit, PAGE_ROWS)))
+        yield page
+        limit -= len(page.runs)
+        if not page.after or not limit:
+            return
+        request = replace(request, offset=0, after=page.after)
+
+
+def _usual(request: ListRequest) -> list[str]:
+    extra = ["memory_peak_bytes"] if request.findings else []
+    return [*_USUAL.split(), *extra, *([] if request.sort == "end" else [request.sort])]
+
+
+def _caveats(runs: list[ListedRun]) -> dict[str, str]:
+    notes = {"simulated": SIMULATED} if any(run.simulated for run in runs) else {}
+    for flag, what in (("suspect", "Suspect readings"), ("estimated", "Estimated activity")):
+        if labels := [run.label for run in runs if getattr(run, flag)]:
+            notes[flag] = f"{what}: {', '.join(labels[:10])}{' and others' * (len(labels) > 10)}."
+    return notes

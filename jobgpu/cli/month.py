@@ -1,0 +1,107 @@
+from typing import get_args
+
+import click
+from msgspec.structs import astuple
+
+from jobgpu.cli.options import names_option, to_month
+from jobgpu.cli.tables import FOR_PEOPLE, print_notes, print_table, table_format_option
+from jobgpu.collector.client import ask
+from jobgpu.config import Config, load_config
+from jobgpu.model.units import moment
+from jobgpu.queries.months import (
+    CLOSE_MONTH,
+    INVOICE,
+    MONTHS,
+    REOPEN_MONTH,
+    AllMonths,
+    Invoice,
+    InvoiceRow,
+    MonthRequest,
+    MonthRow,
+    Payer,
+)
+from jobgpu.report.columns import column_of
+
+
+def _payer(text: str) -> str:
+    if text.lower() not in get_args(Payer):
+        raise ValueError(f"{text!r} is none of {', '.join(get_args(Payer))}")
+    return text.lower()
+
+
+_month_argument = click.argument("month", type=to_month, metavar="MONTH")
+_by_option = names_option(
+    "--by",
+    metavar="KEYS",
+    convert=_payer,
+    help="Any of cluster, account and user. By account if not given.",
+)
+
+
+@click.group()
+def month_command() -> None:
+    """Close months for invoicing, and see adjustments.
+
+    For admins. A MONTH is written as 2026-03, this or last.
+    """
+
+
+@month_command.command("list")
+@table_format_option
+def list_months(format: str) -> None:
+    """Every month, and how each closed one has changed since."""
+    config = load_config()
+    months, zone = ask(config, MONTHS, AllMonths()), config.accounting.zone
+    columns = [column_of(name) for name in MonthRow.__struct_fields__]
+    print_table(format, columns, map(astuple, months.rows), zone)
+    legend = f"In the time zone {zone.key}. The next closing carries what is uninvoiced."
+    print_notes(format, [legend] * (format in FOR_PEOPLE) + months.notes)
+
+
+@month_command.command()
+@_month_argument
+@_by_option
+@table_format_option
+def show(month: str, by: tuple[Payer, ...], format: str) -> None:
+    """A month's invoice and its adjustments, or a draft while it is open."""
+    config, request = load_config(), MonthRequest(month, by or ("account",))
+    _print_invoice(config, request, ask(config, INVOICE, request), format)
+
+
+@month_command.command()
+@_month_argument
+@_by_option
+@table_format_option
+def close(month: str, by: tuple[Payer, ...], format: str) -> None:
+    """Fix a month's figures and rates, and print its invoice.
+
+    The invoice carries the adjustments of earlier closed months that no invoice has yet.
+    """
+    config, request = load_config(), MonthRequest(month, by or ("account",))
+    _print_invoice(config, request, ask(config, CLOSE_MONTH, request), format)
+
+
+@month_command.command()
+@_month_argument
+def reopen(month: str) -> None:
+    """Discard a month's invoice, so that it can be closed again."""
+    ask(load_config(), REOPEN_MONTH, MonthRequest(month))
+    click.echo(f"{month} is open again.")
+
+
+def _print_invoice(config: Config, request: MonthRequest, invoice: Invoice, format: str) -> None:
+    zone, closing = config.accounting.zone, invoice.closing
+    columns = [column_of(name) for name in (*request.by, *InvoiceRow.__struct_fields__[1:])]
+    print_table(format, columns, ([*row.keys, *astuple(row)[1:]] for row in invoice.rows), zone)
+    if closing:
+        notes = [f"{request.month} was closed on {moment(closing.closed_at, zone)} ({zone.key})."]
+    else:
+        notes = [f"A draft: {request.month} is open. Its days are those of {zone.key}."]
+    if format in FOR_PEOPLE:
+        notes.append(
+            "Due is Cost and what is Carried from earlier months. An Adjustment is a change since "
+            "the closing, which a later invoice carries."
+        )
+        if currency := closing.currency if closing else config.accounting.currency:
+            notes.append(f"Money is in {currency}.")
+    print_notes(format, notes + invoice.notes)

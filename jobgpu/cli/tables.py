@@ -1,0 +1,91 @@
+"""Printing rows in the format that was asked for."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+
+import click
+
+from jobgpu.cli.options import format_option, names_option
+from jobgpu.report.escaping import markdown, printable
+from jobgpu.report.parquet import write_parquet
+from jobgpu.report.table import (
+    Column,
+    Row,
+    csv_lines,
+    json_lines,
+    json_objects,
+    markdown_lines,
+    text_lines,
+)
+from jobgpu.report.terminal import terminal_style, wrapped
+
+FOR_PEOPLE = ("text", "markdown")
+table_format_option = format_option("text", "csv", "json", "markdown", "parquet")
+columns_option = names_option(
+    "--columns",
+    "wanted",
+    metavar="NAMES",
+    help="The columns to print, by their names in --format csv, or all.",
+)
+
+
+def print_table(
+    format: str, columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo, nested: bool = True
+) -> None:
+    if format == "parquet":
+        if sys.stdout.isatty():
+            raise click.UsageError("Parquet is not text: send it to a file with > FILE.parquet")
+        write_parquet(columns, rows, sys.stdout.buffer)
+    elif format == "text":
+        sys.stdout.writelines(text_lines(columns, rows, terminal_style(), zone))
+    elif format == "json":
+        sys.stdout.writelines(json_lines(json_objects(columns, rows, nested=nested)))
+    else:
+        lines = csv_lines(columns, rows) if format == "csv" else markdown_lines(columns, rows, zone)
+        sys.stdout.buffer.writelines(line.encode() for line in lines)
+    sys.stdout.flush()
+
+
+def print_notes(format: str, notes: Iterable[str]) -> None:
+    """Under a table, or on standard error where they would spoil data."""
+    style = terminal_style()
+    for number, note in enumerate(notes):
+        if format == "markdown":
+            click.echo(f"\n{markdown(note)}")
+        else:
+            gap = "\n" if format == "text" and not number else ""
+            text = wrapped(printable(note, unicode=style.unicode), style.width)
+            click.echo(gap + text, err=format != "text")
+
+
+def choose_columns(
+    columns: Sequence[Column], wanted: Sequence[str], usual: Iterable[str] | None
+) -> list[int]:
+    """Places in `columns`. `breakdown` stands for every `breakdown.` column."""
+    names = [column.name for column in columns]
+    if "all" in wanted or (not wanted and usual is None):
+        return list(range(len(names)))
+    places = []
+    for name in wanted or usual or ():
+        found = [n for n, known in enumerate(names) if name in (known, known.partition(".")[0])]
+        if not found:
+            raise click.UsageError(f"there is no column {name!r} here: use {', '.join(names)}")
+        places += found
+    return list(dict.fromkeys(places))
+
+
+def print_columns(
+    format: str, columns: Sequence[Column], places: list[int], rows: Iterable[Row], zone: tzinfo
+) -> None:
+    chosen = ([row[place] for place in places] for row in rows)
+    print_table(format, [columns[place] for place in places], chosen, zone)
+
+
+def sort_column(text: str, names: Sequence[str]) -> str:
+    """`idle` will do for `idle_gpu_hours`."""
+    word = text.lower().replace("-", "_")
+    for name in (word, f"{word}_gpu_hours", f"{word}_hours", f"{word}_kwh", f"{word}_kg"):
+        if name in names:
+            return name
+    raise click.BadParameter(f"{text!r} is none of {', '.join(names)}", param_hint="--sort")

@@ -1,0 +1,163 @@
+from collections.abc import Iterator
+from itertools import chain
+from zoneinfo import ZoneInfo
+
+import click
+from msgspec.structs import replace
+
+from jobgpu.analysis.usage import KEYS, Key, UsageRequest, UsageRow, figure_columns, key_columns
+from jobgpu.cli.options import MAX_ROWS, names_option, selection_options
+from jobgpu.cli.tables import (
+    FOR_PEOPLE,
+    choose_columns,
+    columns_option,
+    print_columns,
+    print_notes,
+    sort_column,
+    table_format_option,
+)
+from jobgpu.collector.client import ask, local_context
+from jobgpu.config import Config, load_config
+from jobgpu.model import units
+from jobgpu.model.selection import Selection
+from jobgpu.queries.usage import USAGE, Usage, usage_query
+from jobgpu.report.table import Row
+from jobgpu.report.usage_table import usage_cells, usage_columns
+
+_SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile", "gpu": "device"}
+
+
+def _key(text: str) -> str:
+    word = text.lower().replace("-", "_")
+    if (key := _SYNONYMS.get(word, word)) not in KEYS:
+        raise ValueError(f"{text!r} is none of {', '.join(KEYS)}")
+    return key
+
+
+@click.command()
+@names_option(
+    "--by",
+    metavar="KEYS",
+    convert=_key,
+    help=f"Group by any of {', '.join(KEYS)}. By user if not given.",
+)
+@selection_options
+@click.option("--sort", metavar="COLUMN", help="A figure, largest first, or a key.")
+@click.option("--reverse", is_flag=True, help="Turn the order round.")
+@click.option("-n", "--limit", type=click.IntRange(1, MAX_ROWS), metavar="N", help="Only N rows.")
+@click.option(
+    "--total/--no-total",
+    default=None,
+    help="End with a row for the whole selection. Text and Markdown have it by default.",
+)
+@columns_option
+@table_format_option
+def usage_command(
+    by: tuple[Key, ...],
+    selection: Selection,
+    sort: str | None,
+    reverse: bool,
+    limit: int | None,
+    total: bool | None,
+    wanted: tuple[str, ...],
+    format: str,
+) -> None:
+    """Add up GPU-hours, energy and money.
+
+    A job that crosses the edge of a period is divided in proportion to time.
+
+    \b
+    Who left the most GPU-hours idle this month?
+      jobgpu usage --by user --month this --sort wasted -n 10
+    What does each account owe?
+      jobgpu usage --by account --month last
+    Which card keeps throttling?
+      jobgpu usage --by device --since 30d --sort throttled -n 10
+    """
+    config, by, for_people = load_config(), by or ("user",), format in FOR_PEOPLE
+    columns = usage_columns(by)
+    sort = sort and sort_column(sort, [*key_columns(by), *figure_columns(by)])
+    request = UsageRequest(by=by, selection=selection, sort=sort, reverse=reverse, limit=limit)
+    places = choose_columns(columns, wanted, _usual(config, request) if for_people else None)
+    with_total = for_people if total is None else total
+    usage = ask(config, USAGE, replace(request, total=with_total))
+    zone = ZoneInfo(usage.time_zone)
+    if format == "text" and not usage.rows:
+        click.echo(f"No GPU jobs fit this selection. {_period(selection, zone)}")
+    else:
+        rows = (usage_cells(row, by) for row in _all_rows(config, request, usage))
+        last = [_total_cells(usage.total, by, for_people)] if usage.total else []
+        print_columns(format, columns, places, chain(rows, last), zone)
+    legend = _legend(request, usage, zone) if for_people and usage.rows else []
+    print_notes(format, [*legend, *usage.notes])
+
+
+def _all_rows(config: Config, request: UsageRequest, page: Usage) -> Iterator[UsageRow]:
+    if page.more:
+        with local_context(config) as context:
+            if context:
+                yield from usage_query(context, request).rows()
+                return
+    yield from page.rows
+    while page.more:
+        count = len(page.rows)
+        limit = request.limit and request.limit - count
+        request = replace(request, offset=request.offset + count, limit=limit)
+        page = ask(config, USAGE, request)
+        yield from page.rows
+
+
+def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Row:
+    cells, keys = usage_cells(row, by), len(key_columns(by))
+    return ["Total", *[""] * (keys - 1), *cells[keys:]] if named else cells
+
+
+def _usual(config: Config, request: UsageRequest) -> list[str]:
+    """The columns that a person wants to see of this grouping."""
+    by, accounting = request.by, config.accounting
+    keys = [key for key in key_columns(by) if key not in ("model", "mig_profile") or key in by]
+    if "node" in keys:
+        figures = [
+            "coverage",
+            "throttled_hours",
+            "throttled_power_hours",
+            "ecc_uncorrected",
+            "xids",
+        ]
+        figures = figures[1:] if "device" in by else ["idle_gpu_hours", "gpu_util", *figures]
+    else:
+        figures = ["idle_gpu_hours", "wasted_gpu_hours", "coverage", "gpu_util", "sm_active"]
+        figures += ["energy_kwh"]
+        figures += ["co2_kg"] * (accounting.grid_kg_co2_per_kwh is not None)
+        figures += ["cost"] * bool(accounting.rates)
+    at_stake = ["gpu_hours_at_stake"] * ("finding" in by)
+    return [*keys, "jobs", *at_stake, "gpu_hours", *figures, *filter(None, [request.sort])]
+
+
+def _legend(request: UsageRequest, usage: Usage, zone: ZoneInfo) -> list[str]:
+    lines = [_period(request.selection, zone)]
+    if "node" in key_columns(request.by):
+        lines.append("Throttled is by heat or by the hardware. A power cap is normal under load.")
+    else:
+        lines.append(
+            "Wasted is the idle GPU-hours that are neither excused nor suspect. "
+            "Util and SM are means over the hours in which each was measured."
+        )
+    shown = [usage.total] if usage.total else usage.rows
+    if any(row.cost is not None for row in shown):
+        if usage.currency:
+            lines.append(f"Cost is in {usage.currency}.")
+        if unpriced := sum(row.unpriced_gpu_hours for row in shown):
+            lines.append(f"No rate fits {units.number(unpriced)} GPU-hours, so Cost omits them.")
+    if "node" not in key_columns(request.by):
+        if any(0 < row.energy_gpu_hours < row.gpu_hours * 0.999 for row in shown):
+            lines.append("Energy omits the devices that did not report it.")
+        if any(row.estimated_energy_kwh for row in shown):
+            lines.append("The energy of MIG instances and shared cards is an estimate.")
+    return lines
+
+
+def _period(selection: Selection, zone: ZoneInfo) -> str:
+    since = "the first job" if selection.since is None else units.moment(selection.since, zone)
+    until = "now" if selection.until is None else units.moment(selection.until, zone)
+    return f"From {since} to {until}, in the time zone {zone.key}."

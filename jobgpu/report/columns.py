@@ -1,0 +1,66 @@
+"""How each key and figure of the accounting tables is titled and shown."""
+
+from jobgpu.model.breakdown import PARTS
+from jobgpu.report.table import Column
+
+_COLUMNS = (
+    Column("qos", "text", "QOS"),
+    Column("mig_profile", "text", "MIG"),
+    Column("minor", "id", "GPU"),
+    Column("jobs", "count", "Jobs"),
+    Column("gpu_hours", "number", "GPU-h"),
+    Column("device_hours", "number", "Device-h"),
+    Column("idle_gpu_hours", "number", "Idle"),
+    Column("wasted_gpu_hours", "number", "Wasted"),
+    Column("excused_gpu_hours", "number", "Excused"),
+    Column("unmeasured_gpu_hours", "number", "Unmeasured"),
+    Column("coverage", "ratio", "Measured"),
+    Column("gpu_util", "ratio", "Util"),
+    Column("gpu_util_hours", "number", "With Util"),
+    Column("sm_active", "ratio", "SM"),
+    Column("sm_active_hours", "number", "With SM"),
+    Column("energy_kwh", "number", "kWh"),
+    Column("energy_gpu_hours", "number", "With energy"),
+    Column("estimated_energy_kwh", "number", "Estimated kWh"),
+    Column("facility_energy_kwh", "number", "Facility kWh"),
+    Column("co2_kg", "number", "kg CO2"),
+    Column("cost", "money", "Cost"),
+    Column("unpriced_gpu_hours", "number", "Unpriced"),
+    Column("simulated_gpu_hours", "number", "Simulated"),
+    Column("gpu_hours_at_stake", "number", "At stake"),
+    Column("throttled_hours", "number", "Throttled h"),
+    Column("throttled_power_hours", "number", "Power-capped h"),
+    Column("throttled_thermal_hours", "number", "Thermal h"),
+    Column("throttled_hardware_hours", "number", "Hardware h"),
+    Column("ecc_uncorrected", "count", "ECC"),
+    Column("xids", "count", "Xids"),
+    *(Column(f"breakdown.{part}", "number", part) for part in PARTS),
+    Column("label", "text", "Job"),
+    Column("name", "text", "Name", widest=20),
+    Column("start", "time", "Start"),
+    Column("end", "time", "End"),
+    Column("elapsed_s", "seconds", "Elapsed"),
+    Column("devices", "count", "GPUs"),
+    Column("efficiency", "ratio", "Efficiency"),
+    Column("memory_peak_bytes", "bytes", "Peak memory"),
+    *(Column(name, "flag", name.title()) for name in ("excused", "estimated", "suspect")),
+    Column("simulated", "flag", "Simulated"),
+    Column("closed_at", "time", "Closed"),
+    Column("adjustment_gpu_hours", "number", "Adjustment GPU-h"),
+    Column("adjustment_cost", "money", "Adjustment"),
+    Column("uninvoiced_gpu_hours", "number", "Uninvoiced GPU-h"),
+    Column("uninvoiced_cost", "money", "Uninvoiced"),
+    Column("carried_gpu_hours", "number", "Carried GPU-h"),
+    Column("carried_cost", "money", "Carried"),
+    Column("due", "money", "Due"),
+    Column("id", "id", "Id"),
+    Column("since", "time", "Since"),
+    Column("until", "time", "Until"),
+    Column("made_at", "time", "Made"),
+    Column("made_by", "text", "By"),
+)
+_BY_NAME = {column.name: column for column in _COLUMNS}
+
+
+def column_of(name: str) -> Column:
+    return _BY_NAME.get(name) or Column(name, "text", name.replace("_", " ").capitalize())

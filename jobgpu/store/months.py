@@ -1,0 +1,55 @@
+"""Months that are closed for invoicing, and what was invoiced."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from jobgpu.config.accounting import Rate
+from jobgpu.store.database import Database
+
+
+class Closing(Struct, frozen=True):
+    month: str
+    closed_at: float
+    closed_by: str | None
+    currency: str
+    rates: tuple[Rate, ...]
+    """As they were then. Late records are priced by these."""
+
+
+class InvoiceLine(Struct, frozen=True):
+    month: str
+    invoiced_in: str | None
+    """A later month for an adjustment, and None while it is on no invoice."""
+    cluster: str | None
+    account: str | None
+    user: str | None
+    gpu_hours: float
+    cost: float | None
+
+
+def closed_months(db: Database) -> dict[str, Closing]:
+    rows = db.execute("SELECT month, closed_at, closed_by, currency, rates FROM closed_months")
+    return {
+        month: Closing(month, at, by, currency, msgspec.json.decode(rates, type=tuple[Rate, ...]))
+        for month, at, by, currency, rates in rows
+    }
+
+
+def load_lines(db: Database, month: str) -> list[InvoiceLine]:
+    """Those for the month's hours, and those on its invoice."""
+    rows = db.execute("SELECT * FROM invoice_lines WHERE month = ? OR invoiced_in = ?", [month] * 2)
+    return [InvoiceLine(*row) for row in rows]
+
+
+def save_closing(db: Database, closing: Closing, lines: Iterable[InvoiceLine]) -> None:
+    rates = msgspec.json.encode(closing.rates).decode()
+    db.execute("INSERT INTO closed_months VALUES (?, ?, ?, ?, ?)", [*astuple(closing)[:-1], rates])
+    db.conn.executemany("INSERT INTO invoice_lines VALUES (?,?,?,?,?,?,?)", map(astuple, lines))
+
+
+def delete_closing(db: Database, month: str) -> None:
+    db.execute("DELETE FROM invoice_lines WHERE invoiced_in = ?", [month])
+    db.execute("DELETE FROM closed_months WHERE month = ?", [month])
