@@ -1,0 +1,102 @@
+import os
+import pwd
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from jobgpu.analysis.trend import bounds_of
+from jobgpu.analysis.usage import UsageRequest
+from jobgpu.cli.options import format_option, selection_options
+from jobgpu.collector.client import ask
+from jobgpu.config import Config, load_config
+from jobgpu.model.selection import Selection
+from jobgpu.model.units import plural
+from jobgpu.queries.summary import SUMMARY, SummaryRequest
+from jobgpu.queries.usage import USAGE
+from jobgpu.report.environment import SUFFIXES
+from jobgpu.report.folder import write_report
+from jobgpu.report.summary import render_summary
+from jobgpu.report.terminal import terminal_style
+
+
+@click.command()
+@selection_options
+@click.option("-a", "--all", "everyone", is_flag=True, help="The cluster's report, for admins.")
+@click.option(
+    "--each-user",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write each user's summary to a file in DIR that only you can read.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=10,
+    show_default=True,
+    help="The most jobs, users and accounts to list.",
+)
+@format_option("text", "markdown", "html", "json")
+def report_command(
+    selection: Selection, everyone: bool, folder: Path | None, limit: int, format: str
+) -> None:
+    """Sum up a user's, an account's or the cluster's GPU use.
+
+    With no options it covers your own jobs in the last 30 days.
+
+    \b
+      jobgpu report --user alice --since 7d
+      jobgpu report --account physics --month last
+      jobgpu report --all --format html > cluster.html
+      jobgpu report --each-user summaries --format html
+    """
+    config = load_config()
+    if everyone and (folder or selection.users or selection.accounts):
+        raise click.UsageError("--all is the whole cluster: give no --user, --account, --each-user")
+    if folder:
+        _write_each_user(config, SummaryRequest(selection=selection, rows=limit), folder, format)
+        return
+    implied = not (everyone or selection.users or selection.accounts)
+    if implied:
+        selection = replace(selection, users=(_caller(),))
+    overview = ask(config, SUMMARY, SummaryRequest(selection=selection, rows=limit))
+    style = terminal_style()
+    click.echo(render_summary(overview, config, format, style=style), nl=False, color=style.colour)
+    if implied and overview.total is None and format == "text":
+        click.echo("Try an earlier --since, or choose with --user, --account or --all.", err=True)
+
+
+def _caller() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError as error:
+        raise click.UsageError("you have no login name here: give --user") from error
+
+
+def _write_each_user(config: Config, request: SummaryRequest, folder: Path, format: str) -> None:
+    given = request.selection
+    since, until = bounds_of(given.since, given.until, time.time(), config.accounting.zone)
+    selection = replace(given, since=since, until=until)
+    users = list(_users(config, selection))
+    with click.progressbar(users, file=sys.stderr, hidden=not sys.stderr.isatty()) as shown:
+        for user in shown:
+            own = replace(request, selection=replace(selection, users=(user,)))
+            text = render_summary(ask(config, SUMMARY, own), config, format)
+            write_report(folder, user, SUFFIXES.get(format, format), text)
+    if users:
+        click.echo(f"Wrote {plural(len(users), 'file')} to {click.format_filename(folder)}.")
+    else:
+        click.echo("No GPU jobs ran in this period, so nothing was written.")
+
+
+def _users(config: Config, selection: Selection) -> Iterator[str]:
+    offset, more = 0, True
+    while more:
+        request = UsageRequest(by=("user",), selection=selection, sort="user", offset=offset)
+        page = ask(config, USAGE, request)
+        yield from (str(row.keys["user"]) for row in page.rows if row.keys["user"])
+        offset, more = offset + len(page.rows), page.more
