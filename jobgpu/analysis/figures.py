@@ -9,17 +9,21 @@ from msgspec.structs import replace
 from jobgpu.model.assessment import DeviceFigures, Figures
 from jobgpu.model.breakdown import Breakdown, add_up
 from jobgpu.model.device import Device, mig_named
+from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 
 HOUR_S = 3600.0
+_EPILOG_LAG_S = 2.0
 
 
 def figures_of(run: Run) -> Figures:
     elapsed_s = run.elapsed_s
     devices = [
-        _device_figures(summary, record.node, elapsed_s, run.suspended_s, record.start - run.start)
-        for record in run.records
+        _device_figures(
+            summary, record.node, elapsed_s, _outside_s(run, record), record.start - run.start
+        )
+        for record in _counted(run.records)
         for summary in record.summaries
     ]
     unreported = list(_unreported(run, [device.summary for device in devices]))
@@ -52,6 +56,18 @@ def weighted_mean(pairs: Iterable[tuple[float | None, float]]) -> float | None:
     return min(1.0, total / weights) if weights else None
 
 
+def _counted(records: tuple[Record, ...]) -> list[Record]:
+    """A node that lost its state mid-job has a last snapshot, and then an epilog with no prolog."""
+    measured = {record.node for record in records if record.ending != "no_prolog"}
+    unmeasured = {record.node: record for record in records if record.node not in measured}
+    return [r for r in records if r.ending != "no_prolog" or unmeasured.get(r.node) is r]
+
+
+def _outside_s(run: Run, record: Record) -> float:
+    """Time that was read and not allocated: suspension, and a late or lost epilog."""
+    return run.suspended_s + max(0.0, record.end - run.until - _EPILOG_LAG_S)
+
+
 def _unreported(run: Run, reported: list[Summary]) -> Iterator[Summary]:
     """An empty summary for each device that Slurm allocated and no record lists."""
     if run.shared_gpus and not reported:
@@ -68,9 +84,9 @@ def _unreported(run: Run, reported: list[Summary]) -> Iterator[Summary]:
 
 
 def _device_figures(
-    summary: Summary, node: str | None, elapsed_s: float, suspended_s: float, offset_s: float
+    summary: Summary, node: str | None, elapsed_s: float, outside_s: float, offset_s: float
 ) -> DeviceFigures:
-    seconds = _without_suspension(summary.breakdown_s, elapsed_s, suspended_s)
+    seconds = _allocated_part(summary.breakdown_s, elapsed_s, outside_s)
     removed_s = summary.breakdown_s.measured - seconds.measured
     if seconds.measured > elapsed_s:  # Slurm counts whole seconds, and ends a job before its epilog
         seconds = seconds.scaled(elapsed_s / seconds.measured)
@@ -94,9 +110,9 @@ def _device_figures(
     )
 
 
-def _without_suspension(measured: Breakdown, elapsed_s: float, suspended_s: float) -> Breakdown:
-    """The agent reads on through a suspension, which is no allocated time and looks idle."""
-    excess_s = min(suspended_s, measured.measured - elapsed_s)
+def _allocated_part(measured: Breakdown, elapsed_s: float, outside_s: float) -> Breakdown:
+    """Time outside the allocation looks idle, and is not the user's waste."""
+    excess_s = min(outside_s, measured.measured - elapsed_s)
     for part in ("held", "idle", "empty"):
         if excess_s <= 0:
             break

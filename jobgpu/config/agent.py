@@ -25,6 +25,11 @@ class AgentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """For a pilot: measure only jobs in these partitions. Empty means all."""
     users: tuple[str, ...] = ()
     """For a pilot: measure only these users' jobs. Empty means all."""
+    site_prolog: str | None = None
+    """A prolog of the site's own, for jobgpu's to call first. Slurm gets its exit status. Run
+    `jobgpu install` after changing it."""
+    site_epilog: str | None = None
+    """The same for the epilog, which is called last."""
     snapshot_interval_s: Annotated[float, Meta(ge=1, le=3600)] = 60
     """How often a running job's figures are sent to the collector."""
     allow_profiling: bool = False

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+IncidentKind = Literal["xid", "health", "leftover_process", "leftover_memory", "foreign_process"]
+
 
 class Process(Struct, frozen=True):
     pid: int
@@ -13,7 +15,7 @@ class Process(Struct, frozen=True):
 
 
 class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    kind: Literal["xid", "health", "leftover_process", "leftover_memory", "foreign_process"]
+    kind: IncidentKind
     message: str
     code: int | None = None
     """The Xid, DCGM's error code or the process id."""

@@ -49,3 +49,4 @@ class NodeFiles:
         self.root.parent.mkdir(parents=True, exist_ok=True)
         for folder in (self.root, self.events, self.checkpoints, self.outbox, self.reports):
             folder.mkdir(mode=0o700, exist_ok=True)
+        self.root.chmod(0o700)  # systemd may have made it, for the socket

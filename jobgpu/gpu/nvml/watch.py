@@ -1,0 +1,143 @@
+"""Reading one device."""
+
+import time
+from typing import Any
+
+import pynvml
+
+from jobgpu.gpu.nvml.gpm import FIELDS, Gpm
+from jobgpu.gpu.nvml.inventory import Found, memory_of
+from jobgpu.gpu.nvml.probes import Probes, optional
+from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED
+from jobgpu.model.reading import Incident, Process, Reading
+
+_BUFFER_STEP_S = 0.25  # the driver adds a sample of GPU-Util five times a second
+_VIOLATIONS = {
+    "throttled_power_s": pynvml.NVML_PERF_POLICY_POWER,
+    "throttled_thermal_s": pynvml.NVML_PERF_POLICY_THERMAL,
+    "throttled_hardware_s": pynvml.NVML_PERF_POLICY_BOARD_LIMIT,
+}
+_ECC = {
+    "ecc_corrected": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
+    "ecc_uncorrected": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+}
+
+
+class Watch:
+    def __init__(self, found: Found, now_s: float) -> None:
+        self.device, self._handle, self._card = found
+        self.incidents: list[Incident] = []
+        self._probes = Probes()
+        self._util_stamp_us = 0
+        self._process_stamp_us = int(time.time() * 1e6)
+        self._util: float | None = None
+        self._util_at_s = now_s
+        mig = self.device.mig
+        instance_id = mig.gpu_instance_id if mig else None
+        self._gpm: Gpm | None = (
+            optional(Gpm, self._card, instance_id) if self.device.has_gpm else None
+        )
+        if self._gpm:
+            self._gpm.read(now_s)
+        if mig:
+            self._probes.reasons |= dict.fromkeys(("gpu_util", "memory_util"), NOT_SUPPORTED)
+        else:
+            self._new_util_samples()
+
+    def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
+        values = self._plain_values(now_s)
+        missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
+        if self._gpm and gpm:
+            profiled, missing = self._gpm.read(now_s)
+            values |= profiled
+        reasons = self._probes.reasons | missing
+        processes = self._processes()
+        if self._probes.lost:
+            message = "The card has fallen off the bus."
+            self.incidents.append(Incident(kind="health", message=message, serious=True))
+            self._probes.lost = False
+        incidents, self.incidents = tuple(self.incidents), []
+        return Reading(
+            source="nvml",
+            values=values,
+            missing={name: reasons.get(name, NO_DATA) for name in METRICS if name not in values},
+            processes=processes,
+            counters=self._counters() if counters else {},
+            incidents=incidents,
+        )
+
+    def close(self) -> None:
+        if self._gpm:
+            self._gpm.close()
+
+    def _plain_values(self, now_s: float) -> dict[str, float]:
+        ask, card = self._probes.ask, self._card
+        rates = ask("memory_util", pynvml.nvmlDeviceGetUtilizationRates, card)
+        memory = ask("memory_used_bytes", memory_of, self._handle)
+        power_mw = ask("power_w", pynvml.nvmlDeviceGetPowerUsage, card)
+        sensor, clock = pynvml.NVML_TEMPERATURE_GPU, pynvml.NVML_CLOCK_SM
+        values = {
+            "gpu_util": None if self.device.mig else self._gpu_util(now_s, rates),
+            "memory_util": None if rates is None else rates.memory / 100,
+            "memory_used_bytes": None if memory is None else memory.used,
+            "power_w": None if power_mw is None else power_mw / 1000,
+            "temperature_c": ask("temperature_c", pynvml.nvmlDeviceGetTemperature, card, sensor),
+            "sm_clock_mhz": ask("sm_clock_mhz", pynvml.nvmlDeviceGetClockInfo, card, clock),
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _gpu_util(self, now_s: float, rates: Any) -> float | None:
+        """The mean of the driver's samples since the last read: a poll would miss most of them."""
+        if samples := self._new_util_samples():
+            self._util, self._util_at_s = sum(samples) / len(samples) / 100, now_s
+        elif self._util is None or now_s - self._util_at_s > _BUFFER_STEP_S:
+            return None if rates is None else float(rates.gpu / 100)
+        return self._util
+
+    def _new_util_samples(self) -> list[int]:
+        kind, since_us = pynvml.NVML_GPU_UTILIZATION_SAMPLES, self._util_stamp_us
+        answer = self._probes.ask(
+            "gpu_util", pynvml.nvmlDeviceGetSamples, self._card, kind, since_us
+        )
+        samples = [sample for sample in answer[1] if sample.timeStamp > since_us] if answer else []
+        if samples:
+            self._util_stamp_us = max(sample.timeStamp for sample in samples)
+        elif since_us > time.time() * 1e6:  # the stamps follow the wall clock, which stepped back
+            self._util_stamp_us = int(time.time() * 1e6)
+        return [sample.sampleValue.uiVal for sample in samples]
+
+    def _processes(self) -> tuple[Process, ...] | None:
+        ask, handle = self._probes.ask, self._handle
+        compute = ask("compute", pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        if compute is None:
+            return None
+        graphics = ask("graphics", pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+        mps = ask("mps", pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+        memory = {process.pid: process.usedGpuMemory for process in (*graphics, *mps, *compute)}
+        utils = self._process_utils() if len(memory) > 1 else {}
+        return tuple(Process(pid, used, utils.get(pid)) for pid, used in memory.items())
+
+    def _process_utils(self) -> dict[int, float]:
+        call = pynvml.nvmlDeviceGetProcessUtilization
+        samples = self._probes.ask("utils", call, self._handle, self._process_stamp_us) or []
+        self._process_stamp_us = int(time.time() * 1e6)
+        by_pid: dict[int, list[int]] = {}
+        for sample in samples:
+            if sample.smUtil <= 100:
+                by_pid.setdefault(sample.pid, []).append(sample.smUtil)
+        return {pid: sum(utils) / len(utils) / 100 for pid, utils in by_pid.items()}
+
+    def _counters(self) -> dict[str, float]:
+        ask, card = self._probes.ask, self._card
+        energy_mj = ask("energy_j", pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
+        totals = {
+            "energy_j": None if energy_mj is None else energy_mj / 1000,
+            "pcie_replays": ask("pcie_replays", pynvml.nvmlDeviceGetPcieReplayCounter, card),
+        }
+        for name, policy in _VIOLATIONS.items():
+            status = ask(name, pynvml.nvmlDeviceGetViolationStatus, card, policy)
+            totals[name] = None if status is None else status.violationTime / 1e9
+        for name, kind in _ECC.items():
+            call = pynvml.nvmlDeviceGetTotalEccErrors
+            totals[name] = ask(name, call, card, kind, pynvml.NVML_VOLATILE_ECC)
+        return {name: total for name, total in totals.items() if total is not None}

@@ -1,0 +1,163 @@
+"""The agent's work: events in, a reading each second, checkpoints and records out."""
+
+import logging
+import math
+import os
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.gpu.source import INTERVAL_S, Source
+from jobgpu.node import autoreport_queue, checkpoints, outbox
+from jobgpu.node.checkpoints import Ended
+from jobgpu.node.clock import Clock
+from jobgpu.node.events import Event, parse_event
+from jobgpu.node.exporter_mapping import write_mapping
+from jobgpu.node.layout import NodeFiles
+from jobgpu.node.lifecycle import Lifecycle
+from jobgpu.node.open_run import OpenRun
+from jobgpu.node.upkeep import UPKEEP_INTERVAL_S, Upkeep
+
+CHECKPOINT_INTERVAL_S = 15.0
+FIRST_SNAPSHOT_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, config: Config, files: NodeFiles, source: Source, clock: Clock) -> None:
+        self.config = config
+        self.files = files
+        self.has_records = True
+        """Set when there is something to deliver. Whoever delivers clears it."""
+        self.has_reports = bool(autoreport_queue.waiting(files))
+        self._clock = clock
+        self._lifecycle = Lifecycle(config, files.node, source, clock, self._hand_over)
+        self._upkeep = Upkeep(config, files.node, self._lifecycle)
+        self._unsent: dict[str, Ended] = {}
+        self._seen: deque[str] = deque(maxlen=1000)
+        self._due_s = dict.fromkeys(("tick", "checkpoint", "snapshot", "upkeep"), 0.0)
+        for state in list(checkpoints.load_all(files)):
+            if isinstance(state, OpenRun):
+                self._lifecycle.restore(state)
+            else:
+                self._unsent[state.record.id] = state
+        self._send_ended()
+        self._write_mapping()
+
+    @property
+    def runs(self) -> list[OpenRun]:
+        return self._lifecycle.runs
+
+    def take_events(self, sent: Iterable[bytes] = ()) -> None:
+        """Those in the folder, and those sent to the socket: on a full disk they have no file."""
+        names = [name for name in os.listdir(self.files.events) if not name.startswith(".")]
+        events = [self._parse((self.files.events / name).read_bytes(), name) for name in names]
+        events += [self._parse(data) for data in sent if data]
+        now = self._clock.boot_id
+        # Within one boot, order by uptime: the wall clock may have stepped between two events.
+        for event in sorted(
+            filter(None, events),
+            key=lambda event: (
+                event.boot_id == now,
+                event.uptime_s if event.boot_id == now else event.time,
+            ),
+        ):
+            if event.name not in self._seen:
+                self._seen.append(event.name)
+                self._act_on(event)
+            (self.files.events / event.name).unlink(missing_ok=True)
+
+    def step(self) -> float:
+        """Do what is due. Returns the uptime at which more will be."""
+        if not self.runs and not self._unsent:
+            return math.inf
+        if self._is_due("tick", INTERVAL_S):
+            self._lifecycle.monitor.tick()
+        if self._is_due("upkeep", UPKEEP_INTERVAL_S):
+            self._upkeep.step(self._clock.uptime_s())
+            self._send_ended()
+        if self._is_due("checkpoint", CHECKPOINT_INTERVAL_S):
+            self.save_checkpoints()
+        if self._is_due("snapshot", self.config.agent.snapshot_interval_s):
+            self._send_snapshots()
+        return self._due_s["tick"]
+
+    def save_checkpoints(self) -> None:
+        for run in self.runs:
+            checkpoints.save(self.files, run)
+
+    def close_runs(self, reason: str) -> None:
+        for run in self.runs:
+            self._lifecycle.close(run, reason)
+
+    def _is_due(self, name: str, interval_s: float) -> bool:
+        now_s = self._clock.uptime_s()
+        if now_s < self._due_s[name]:
+            return False
+        on_time = now_s - self._due_s[name] < interval_s / 2
+        self._due_s[name] = (self._due_s[name] if on_time else now_s) + interval_s
+        return True
+
+    def _parse(self, data: bytes, file_name: str | None = None) -> Event | None:
+        try:
+            return parse_event(data)
+        except JobgpuError as error:
+            log.warning("an event was set aside: %s", error)
+            if file_name:
+                (self.files.events / file_name).rename(self.files.events / f".bad-{file_name}")
+            return None
+
+    def _act_on(self, event: Event) -> None:
+        now_s = self._clock.uptime_s()
+        if event.kind == "epilog":
+            ending = [run for run in self.runs if run.job.job_id == event.job.job_id]
+            self._lifecycle.epilog(event)
+            self.has_records = True  # with no record, reconciliation has the job to find
+            for ended in ending:
+                self._upkeep.drain_if_broken(ended)
+        elif run := self._lifecycle.prolog(event):
+            checkpoints.save(self.files, run)
+            first_s = now_s + min(FIRST_SNAPSHOT_S, self.config.agent.snapshot_interval_s)
+            if len(self.runs) == 1:
+                self._due_s |= {"tick": now_s + INTERVAL_S, "snapshot": first_s}
+            self._due_s["snapshot"] = min(self._due_s["snapshot"], first_s)
+            self._write_mapping()
+
+    def _hand_over(self, ended: Ended) -> None:
+        checkpoints.save(self.files, ended)
+        self._unsent[ended.record.id] = ended
+        self._send_ended()
+        self._write_mapping()
+
+    def _send_ended(self) -> None:
+        for record_id, ended in list(self._unsent.items()):
+            try:
+                outbox.put(self.files, ended.record)
+                self.has_records = True
+                if ended.report_env is not None:
+                    env = {os.fsdecode(k): os.fsdecode(v) for k, v in ended.report_env.items()}
+                    autoreport_queue.put(self.files, ended.record, env)
+                    self.has_reports = True
+                checkpoints.forget(self.files, record_id)
+            except OSError as error:
+                log.warning("job %d's record waits in memory: %s", ended.record.job_id, error)
+                return
+            del self._unsent[record_id]
+
+    def _send_snapshots(self) -> None:
+        try:
+            for run in self.runs:
+                outbox.put(self.files, run.record("running"))
+                self.has_records = True
+        except OSError as error:
+            log.warning("cannot write a snapshot: %s", error)
+
+    def _write_mapping(self) -> None:
+        if folder := self.config.agent.dcgm_exporter_mapping_dir:
+            try:
+                write_mapping(Path(folder), self.runs)
+            except OSError as error:
+                log.warning("cannot keep dcgm-exporter's job mapping: %s", error)

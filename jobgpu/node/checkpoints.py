@@ -1,0 +1,61 @@
+"""Open runs on disk, from which a new agent carries on."""
+
+import logging
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from jobgpu.files import finished_files, write_atomically
+from jobgpu.model.record import Record
+from jobgpu.node.layout import NodeFiles
+from jobgpu.node.open_run import OpenRun
+
+VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class Ended(Struct, frozen=True):
+    """A run whose record is made, and has yet to reach the outbox."""
+
+    record: Record
+    report_env: dict[bytes, bytes] | None = None
+    """The epilog's environment, if the job's output is to get a report."""
+
+
+class _Checkpoint(Struct, frozen=True):
+    version: int
+    run: OpenRun | None = None
+    ended: Ended | None = None
+
+
+def save(files: NodeFiles, state: OpenRun | Ended) -> None:
+    """Not synced: that could stall the readings, and the last snapshot stands in for it."""
+    if isinstance(state, OpenRun):
+        name, checkpoint = state.id, _Checkpoint(VERSION, run=state)
+    else:
+        name, checkpoint = state.record.id, _Checkpoint(VERSION, ended=state)
+    try:
+        data = msgspec.json.encode(checkpoint)
+        write_atomically(files.checkpoints / f"{name}.json", data, durable=False)
+    except OSError as error:
+        log.warning("cannot write a checkpoint: %s", error)
+
+
+def forget(files: NodeFiles, record_id: str) -> None:
+    (files.checkpoints / f"{record_id}.json").unlink(missing_ok=True)
+
+
+def load_all(files: NodeFiles) -> Iterator[OpenRun | Ended]:
+    """One that is damaged, or from a later release, is left where it is."""
+    for path in finished_files(files.checkpoints):
+        try:
+            checkpoint = msgspec.json.decode(path.read_bytes(), type=_Checkpoint)
+        except (OSError, msgspec.MsgspecError) as error:
+            log.warning("cannot read the checkpoint %s: %s", path, error)
+            continue
+        if checkpoint.version > VERSION:
+            log.warning("the checkpoint %s is from a later jobgpu", path)
+        elif state := checkpoint.run or checkpoint.ended:
+            yield state

@@ -1,0 +1,120 @@
+"""Measuring one command on this machine, with no Slurm, agent or root."""
+
+import os
+import pwd
+import signal
+import subprocess
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.gpu.choose import make_source
+from jobgpu.gpu.source import INTERVAL_S, Source
+from jobgpu.model.device import Device
+from jobgpu.model.run import Run, run_of
+from jobgpu.node.clock import Clock, SystemClock
+from jobgpu.node.monitor import Monitor
+from jobgpu.node.open_run import OpenRun
+from jobgpu.node.reader import Reader
+from jobgpu.scheduler.allocation import Allocation, Slot
+from jobgpu.scheduler.hook_env import HookJob
+
+_PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PASSED_ON |= {signal.SIGUSR1, signal.SIGUSR2}
+_SI_KERNEL = 0x80  # from the terminal, which has signalled the command too
+
+
+def measure_command(
+    config: Config, command: Sequence[str], warn: Callable[[str], None]
+) -> tuple[int, Run | None]:
+    """Returns the status as `subprocess` gives it. A failure to measure never stops the command."""
+    clock = SystemClock()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory())) / "local"
+        folder.mkdir()
+        source = partial(make_source, config, folder, clock.uptime_s)
+        reader = stack.enter_context(closing(Reader(source)))
+        monitor = Monitor(reader, clock)
+        try:
+            run = _open_run(reader, clock, simulated=config.gpu.source == "replay")
+        except JobgpuError as error:
+            warn(f"{error}. The command runs unmeasured.")
+            return _run(command, monitor, clock), None
+        monitor.add(run, new=True)
+        status = _run(command, monitor, clock)
+        monitor.remove(run)
+    name = " ".join(command).encode(errors="surrogateescape").decode(errors="backslashreplace")
+    record = replace(run.record("epilog"), name=name)
+    return status, replace(run_of(record), state="FAILED" if status else "COMPLETED")
+
+
+def visible_devices(devices: Sequence[Device], setting: str | None) -> list[Device]:
+    """As CUDA reads CUDA_VISIBLE_DEVICES, but with numbers in NVML's order."""
+    parents = {device.mig.parent_uuid for device in devices if device.mig}
+    usable = [device for device in devices if device.uuid not in parents]
+    if setting is None:
+        return usable
+    cards = [device for device in devices if not device.mig]
+    chosen: list[Device] = []
+    for token in map(str.strip, setting.split(",")):
+        if token.isdecimal():
+            named = cards[int(token) : int(token) + 1]
+        else:
+            named = [device for device in devices if token and str(device.uuid).startswith(token)]
+        if len(named) != 1:
+            break
+        instances = [d for d in usable if named[0].uuid in (d.uuid, d.card_uuid)]
+        chosen += [device for device in instances[:1] if device not in chosen]
+    return chosen
+
+
+def _open_run(source: Source, clock: Clock, *, simulated: bool) -> OpenRun:
+    devices = visible_devices(source.devices(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if not devices:
+        raise JobgpuError("no GPU is visible")
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = None
+    run = OpenRun(
+        id=uuid.uuid4().hex,
+        job=HookJob(cluster="local", job_id=os.getpid(), user=user, uid=os.getuid()),
+        node=os.uname().nodename.partition(".")[0],
+        start=clock.time(),
+        boot_id=clock.boot_id,
+        start_uptime_s=clock.uptime_s(),
+        simulated=simulated,
+        root_pid=os.getpid(),
+    )
+    slots = [Slot(number=n, device=device, share=device.share) for n, device in enumerate(devices)]
+    run.take(Allocation(tuple(slots)))
+    return run
+
+
+def _run(command: Sequence[str], monitor: Monitor, clock: Clock) -> int:
+    watched = _PASSED_ON | {signal.SIGCHLD}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    restore = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+    try:
+        child = subprocess.Popen(command, close_fds=False, preexec_fn=restore)
+        tick_s = clock.uptime_s() + INTERVAL_S
+        while child.poll() is None:
+            caught = signal.sigtimedwait(watched, max(0, tick_s - clock.uptime_s()))
+            if caught is None:
+                tick_s = clock.uptime_s() + INTERVAL_S
+                monitor.tick()
+            elif caught.si_signo in _PASSED_ON and caught.si_code != _SI_KERNEL:
+                child.send_signal(caught.si_signo)
+        return child.returncode
+    finally:
+        # One sent to the whole process group is the command's business, and must not end us.
+        while signal.sigtimedwait(watched, 0):
+            pass
+        restore()

@@ -1,0 +1,220 @@
+"""The agent's loop. It never touches the driver, a network or the database: its children do."""
+
+import logging
+import math
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import jobgpu
+from jobgpu.config import Config, config_path, load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.gpu.choose import make_source
+from jobgpu.node import process
+from jobgpu.node.agent import Agent
+from jobgpu.node.children import Chore
+from jobgpu.node.clock import SystemClock
+from jobgpu.node.hook import agent_command
+from jobgpu.node.layout import NodeFiles
+from jobgpu.node.reader import Reader
+
+_LOOK_AROUND_S = 5.0
+_UPGRADE_SETTLES_S = 30.0
+_MAX_EVENT_BYTES = 1 << 20
+
+log = logging.getLogger("jobgpu.agent")
+
+
+class Daemon:
+    def __init__(self, config: Config, files: NodeFiles, lock: int) -> None:
+        self._files = files
+        self._lock = lock
+        self._clock = clock = SystemClock()
+        self._listener = process.listen(files)
+        self._stopping = False
+        self._wakeup, self._wakeup_writer = socket.socketpair()
+        self._catch_signals()
+        source = partial(make_source, config, files.root, clock.uptime_s)
+        self._reader = Reader(source, when_orphaned=partial(_take_over, files))
+        self._reader.open()
+        self._agent = Agent(config, files, self._reader, clock)
+        self._courier = Chore("delivery", partial(_deliver, config, files), clock)
+        self._reporter = Chore("writing reports", partial(_write_reports, config, files), clock)
+        self._config_stamp = _stamp(config_path())
+        self._code_stamp = _stamp(Path(jobgpu.__file__))
+        self._look_around_s = 0.0
+
+    def serve(self) -> bool:
+        """Returns whether to start afresh."""
+        wake_s = 0.0
+        try:
+            while True:
+                timeout_s = max(0.0, wake_s - self._clock.uptime_s())
+                ready, _, _ = select.select([self._listener, self._wakeup], [], [], timeout_s)
+                if self._wakeup in ready:
+                    self._wakeup.recv(256)
+                if self._stopping:
+                    return False
+                try:
+                    called = self._listener in ready
+                    due = called or self._clock.uptime_s() >= self._look_around_s
+                    if due and (again := self._look_around()) is not None:
+                        return again
+                    wake_s = self._work(called)
+                except Exception:
+                    log.exception("the agent goes on after a failure")
+                    time.sleep(1)
+        finally:
+            self._agent.save_checkpoints()
+            self._reader.close()
+
+    def start_afresh(self) -> None:
+        """The socket stays open, so a hook that calls meanwhile only waits."""
+        os.dup2(self._listener.fileno(), process.LISTENER_FD)
+        os.set_inheritable(process.LISTENER_FD, True)
+        passing = {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())}
+        os.execve(sys.executable, agent_command(self._files.node), os.environ | passing)
+
+    def _work(self, called: bool) -> float:
+        agent = self._agent
+        with ExitStack() as stack:
+            hooks = [stack.enter_context(hook) for hook in self._accept()] if called else []
+            agent.take_events([_receive(hook) for hook in hooks])
+            for hook in hooks:
+                with suppress(OSError):
+                    hook.send(b"\n")
+        due_s = agent.step()
+        if agent.has_records:
+            self._courier.request()
+        if agent.has_reports:
+            self._reporter.request()
+        agent.has_records = agent.has_reports = False
+        self._reader.reap()
+        chores_s = [chore.poll() or math.inf for chore in (self._courier, self._reporter)]
+        return min(due_s, self._look_around_s, *chores_s)
+
+    def _accept(self) -> list[socket.socket]:
+        hooks: list[socket.socket] = []
+        with suppress(BlockingIOError):
+            while len(hooks) < 64:
+                hooks.append(self._listener.accept()[0])
+        return hooks
+
+    def _look_around(self) -> bool | None:
+        """None to carry on, and otherwise whether to start afresh."""
+        quiet = self._clock.uptime_s() >= self._look_around_s
+        self._look_around_s = self._clock.uptime_s() + _LOOK_AROUND_S
+        if os.fstat(self._lock).st_nlink == 0:
+            log.warning("%s was removed, so this agent stops", self._files.root)
+            return False
+        if config_path().with_name("disabled").exists():
+            self._agent.close_runs("jobgpu was switched off while the job ran.")
+            self._courier.request()
+            self._courier.poll()
+            log.warning("jobgpu is switched off, so this agent stops")
+            return False
+        if quiet and self._reader.used and not self._agent.runs:
+            # Only a new process is sure to hold no GPU open, and to load an upgraded driver.
+            self._reader.close()
+            self._reader.open()
+        process.rotate_log(self._files)
+        return True if self._is_outdated() else None
+
+    def _is_outdated(self) -> bool:
+        code = _stamp(Path(jobgpu.__file__))
+        if code and code != self._code_stamp and abs(time.time() - code) > _UPGRADE_SETTLES_S:
+            log.info("jobgpu was upgraded")
+            return True
+        stamp, self._config_stamp = self._config_stamp, _stamp(config_path())
+        if stamp == self._config_stamp:
+            return False
+        try:
+            config = load_config()
+        except JobgpuError as error:
+            log.warning("keeping the old settings: %s", error)
+            return False
+        return config != self._agent.config
+
+    def _catch_signals(self) -> None:
+        def stop(number: int, frame: object) -> None:
+            self._stopping = True
+
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # slurmd may have left some blocked
+
+
+def _stamp(path: Path) -> float | None:
+    try:
+        return path.stat().st_ctime
+    except OSError:
+        return None
+
+
+def _receive(hook: socket.socket) -> bytes:
+    hook.settimeout(0.5)
+    try:
+        with hook.makefile("rb") as stream:
+            return stream.read(_MAX_EVENT_BYTES)
+    except OSError:
+        return b""
+
+
+def _deliver(config: Config, files: NodeFiles) -> bool:
+    from jobgpu.node.courier import deliver
+
+    return deliver(config, files)
+
+
+def _write_reports(config: Config, files: NodeFiles) -> bool:
+    from jobgpu.node.autoreport import write_reports
+
+    return write_reports(config, files)
+
+
+def _take_over(files: NodeFiles) -> None:
+    """In the reader, once the agent is killed. Under systemd the reader is killed with it."""
+    time.sleep(0.5)
+    if files.lock.exists():
+        log.warning("the agent died, and its reader starts another")
+        os.execv(sys.executable, agent_command(files.node))
+
+
+def run_agent(node: str) -> bool:
+    """Returns False at once if the node has an agent already."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(message)s")
+    logging.raiseExceptions = False
+    config = load_config()
+    files = NodeFiles(Path(config.state_dir) / node)
+    os.environ["JOBGPU_CONFIG"] = str(config_path().absolute())
+    os.umask(0o022)
+    os.chdir("/")
+    try:
+        files.create()
+        lock = process.take_lock(files)
+        if lock is None:
+            return False
+        daemon = Daemon(config, files, lock)
+    except OSError as error:
+        raise JobgpuError(f"cannot use the state folder {files.root}: {error}") from error
+    log.info("agent %s for %s started", jobgpu.__version__, node)
+    if daemon.serve():
+        daemon.start_afresh()
+    log.info("agent stopped")
+    return True
+
+
+if __name__ == "__main__":
+    try:
+        run_agent(sys.argv[-1])
+    except JobgpuError as failure:
+        sys.exit(str(failure))

@@ -1,0 +1,44 @@
+"""An event is one call of a hook. `hook.py` writes them."""
+
+import os
+
+from msgspec import Struct
+
+from jobgpu.errors import JobgpuError
+from jobgpu.scheduler.hook_env import HookJob, job_in
+
+EVENT_VERSION = "1"
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    name: str
+    """Its file's. Names sort by time, and end with the id."""
+    kind: str
+    id: str
+    time: float
+    boot_id: str
+    uptime_s: float
+    job: HookJob
+    env: dict[str, str]
+
+
+def parse_event(data: bytes) -> Event:
+    """KEY=VALUE pairs, each ended by a NUL: ours in lower case, and then Slurm's."""
+    pairs = [os.fsdecode(pair).partition("=") for pair in data.split(b"\0")[:-1]]
+    fields = {key: value for key, _, value in pairs}
+    if fields.get("version") != EVENT_VERSION or "complete" not in fields:
+        raise JobgpuError("the event is cut short, or from a later jobgpu")
+    env = {key: value for key, value in fields.items() if key.isupper()}
+    try:
+        return Event(
+            name=fields["name"],
+            kind=fields["kind"],
+            id=fields["name"].rpartition("-")[2],
+            time=float(fields["time"]),
+            boot_id=fields["boot_id"],
+            uptime_s=float(fields["uptime_s"]),
+            job=job_in(env),
+            env=env,
+        )
+    except (KeyError, ValueError) as error:
+        raise JobgpuError(f"the event is damaged: {error!r}") from error

@@ -1,0 +1,146 @@
+"""From hooks' events to records: when a run opens, and each way in which it can end."""
+
+import logging
+import os
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.gpu.source import Source, SourceError
+from jobgpu.model.device import Device
+from jobgpu.model.record import Record
+from jobgpu.node.checkpoints import Ended
+from jobgpu.node.clock import Clock
+from jobgpu.node.events import Event
+from jobgpu.node.monitor import LONGEST_WINDOW_S, Monitor
+from jobgpu.node.open_run import OpenRun
+from jobgpu.scheduler.allocation import Resolver
+
+_REMEMBERED_CLOSED = 200
+
+log = logging.getLogger(__name__)
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        config: Config,
+        node: str,
+        source: Source,
+        clock: Clock,
+        hand_over: Callable[[Ended], None],
+    ) -> None:
+        self.monitor = Monitor(source, clock, allow_profiling=config.agent.allow_profiling)
+        self._config = config
+        self._node = node
+        self._source = source
+        self._clock = clock
+        self._hand_over = hand_over
+        self._resolver = Resolver(config.slurm, node)
+        self._closed: dict[int, Record] = {}
+
+    @property
+    def runs(self) -> list[OpenRun]:
+        return list(self.monitor.runs.values())
+
+    def restore(self, run: OpenRun) -> None:
+        """It is read again from the next tick, by when the events that waited may have ended it."""
+        self.monitor.runs[run.id] = run
+        if run.boot_id != self._clock.boot_id:
+            self.close(run, f"{self._node} restarted while the job ran.")
+
+    def prolog(self, event: Event) -> OpenRun | None:
+        job = event.job
+        if event.id in self.monitor.runs or not self._config.agent.covers(job.user, job.partition):
+            return None
+        self._closed.pop(job.job_id, None)
+        run = self._open(event)
+        self._resolve(run)
+        self._close_displaced_by(run)
+        if self._is_recent(event):
+            self.monitor.add(run, new=True)
+        else:
+            run.trouble = "the agent was not running"
+            self.restore(run)
+        return run if run.id in self.monitor.runs else None
+
+    def epilog(self, event: Event) -> None:
+        job = event.job
+        if run := next((run for run in self.runs if run.job.job_id == job.job_id), None):
+            if run.job.start == job.start:
+                self.monitor.remove(run, read=self._is_recent(event))
+                run.elapsed_s = max(run.elapsed_s, event.uptime_s - run.start_uptime_s)
+                self._end(run.record("epilog", slurm_end=job.end), event)
+                return
+            self.close(run)
+        closed = self._closed.pop(job.job_id, None)
+        if closed and closed.slurm_start == job.start:
+            self._end(replace(closed, ending="epilog", slurm_end=job.end), event)
+        elif job.start and self._config.agent.covers(job.user, job.partition):
+            self._end(self._without_prolog(event, job.start), event)
+
+    def close(self, run: OpenRun, reason: str | None = None) -> None:
+        """End a run whose epilog has not come, with what is known."""
+        reason = reason or f"The job's epilog did not reach jobgpu on {self._node}."
+        log.warning("job %d: %s", run.job.job_id, reason)
+        self.monitor.remove(run, read=False)
+        self._closed[run.job.job_id] = record = run.record("no_epilog", reason)
+        if len(self._closed) > _REMEMBERED_CLOSED:
+            del self._closed[next(iter(self._closed))]
+        self._hand_over(Ended(record))
+
+    def resolve_again(self, run: OpenRun) -> None:
+        before = run.uuids
+        self._resolve(run)
+        if run.uuids != before:
+            self.monitor.add(run)
+
+    def _open(self, event: Event) -> OpenRun:
+        return OpenRun(
+            id=event.id,
+            job=event.job,
+            node=self._node,
+            start=event.time,
+            boot_id=event.boot_id,
+            start_uptime_s=event.uptime_s,
+            simulated=self._config.gpu.source == "replay",
+        )
+
+    def _resolve(self, run: OpenRun) -> None:
+        devices: list[Device] = []
+        try:
+            devices = self._source.devices()
+        except SourceError as error:
+            if run.trouble != str(error):
+                log.warning("job %d is not measured: %s", run.job.job_id, error)
+            run.trouble = str(error)
+        run.take(self._resolver.resolve(run.job, devices))
+
+    def _close_displaced_by(self, new: OpenRun) -> None:
+        """Slurm has given their id or their devices away, so they are over."""
+        for old in self.runs:
+            taken = any(
+                not (old.summarisers[number].sharing and new.summarisers[number].sharing)
+                for number in old.summarisers.keys() & new.summarisers.keys()
+            )
+            # Without the node's table, a job's shard cannot be told from a whole card.
+            if old.job.job_id == new.job.job_id or (taken and not old.doubt and not new.doubt):
+                self.close(old)
+
+    def _without_prolog(self, event: Event, start: float) -> Record:
+        run = self._open(event)
+        run.job = replace(event.job, restart_count=None)  # a requeue has raised it already
+        run.start, run.elapsed_s = start, max(0, (event.job.end or event.time) - start)
+        self._resolve(run)
+        note = f"The job's prolog did not reach jobgpu on {self._node}, so nothing was measured."
+        return run.record("no_prolog", note, slurm_end=event.job.end)
+
+    def _end(self, record: Record, event: Event) -> None:
+        wanted = event.job.wants_report and self._config.report.automatic != "off"
+        env = {os.fsencode(key): os.fsencode(value) for key, value in event.env.items()}
+        self._hand_over(Ended(record, env if wanted else None))
+
+    def _is_recent(self, event: Event) -> bool:
+        age_s = self._clock.uptime_s() - event.uptime_s
+        return event.boot_id == self._clock.boot_id and age_s <= LONGEST_WINDOW_S

@@ -1,0 +1,155 @@
+"""Measuring runs. The agent, `jobgpu run` and the demo all measure through this."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+
+from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
+from jobgpu.model.reading import Reading
+from jobgpu.node.attribution import Holder, OwnerOf, leftovers, own_part
+from jobgpu.node.clock import Clock
+from jobgpu.node.open_run import OpenRun
+from jobgpu.scheduler.processes import Owner, owner_of
+
+COUNTERS_INTERVAL_S = 30.0
+LONGEST_WINDOW_S = 5 * INTERVAL_S
+"""A reading that comes later than this after the last cannot stand for the time between."""
+_RETRY_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(
+        self,
+        source: Source,
+        clock: Clock,
+        *,
+        allow_profiling: bool = False,
+        find_owner: OwnerOf = owner_of,
+    ) -> None:
+        self.runs: dict[str, OpenRun] = {}
+        self._source = source
+        self._clock = clock
+        self._allow_profiling = allow_profiling
+        self._find_owner = find_owner
+        self._started: set[str] = set()
+        self._read_at_s: dict[str, float] = {}
+        self._owners: dict[int, Owner | None] = {}
+        self._counters_due_s = clock.uptime_s() + COUNTERS_INTERVAL_S
+        self._retry_at_s = 0.0
+        self._paused = False
+
+    def add(self, run: OpenRun, *, new: bool = False) -> None:
+        """Also for a run whose devices changed. A `new` run's job has not started yet."""
+        self.runs[run.id] = run
+        self._stop(run)
+        readings = self._start(run)
+        for summariser in run.summarisers.values() if new else ():
+            reading = readings.get(summariser.device.uuid or "")
+            if reading and not summariser.sharing:
+                for incident in leftovers(reading, self._owner):
+                    summariser.add_incident(incident, 0)
+
+    def tick(self) -> None:
+        """To be called every `INTERVAL_S`."""
+        now_s = self._clock.uptime_s()
+        counters = now_s >= self._counters_due_s
+        if counters:
+            self._counters_due_s = now_s + COUNTERS_INTERVAL_S
+            self._owners.clear()  # process ids are used again
+        self._read([run for run in self.runs.values() if run.id in self._started], counters)
+        for run in self.runs.values():
+            run.elapsed_s = max(run.elapsed_s, now_s - run.start_uptime_s)
+            if run.id not in self._started and now_s >= self._retry_at_s:
+                self._start(run)
+
+    def remove(self, run: OpenRun, *, read: bool = True) -> None:
+        """With `read` off where the run ended a while ago, and its devices may be another's."""
+        if read and run.id in self._started:
+            self._read([run], counters=True)
+        del self.runs[run.id]
+        stats = self._stop(run)
+        for summariser in run.summarisers.values():
+            summariser.dcgm_stats = stats.get(summariser.device.uuid or "", {})
+
+    def _start(self, run: OpenRun) -> dict[str, Reading]:
+        devices = [each.device for each in run.summarisers.values() if each.device.uuid]
+        if not devices:
+            return {}
+        try:
+            self._source.start(run.name, devices)
+            self._started.add(run.id)
+            self._pause_as_asked()
+        except SourceError as error:
+            self._fail(error)
+            return {}
+        return self._read([run], counters=True, starting=run)
+
+    def _stop(self, run: OpenRun) -> dict[str, dict[str, float]]:
+        if run.id not in self._started:
+            return {}
+        self._started.remove(run.id)
+        for uuid in set(run.uuids) - self._holders().keys():
+            self._read_at_s.pop(uuid, None)
+        try:
+            stats = self._source.stop(run.name)
+            self._pause_as_asked()
+        except SourceError as error:
+            self._fail(error)
+            return {}
+        return stats
+
+    def _pause_as_asked(self) -> None:
+        wanted = self._allow_profiling and any(r.job.wants_profiling for r in self.runs.values())
+        if wanted != self._paused:
+            self._source.pause_profiling(wanted)
+            self._paused = wanted
+
+    def _read(
+        self, runs: Iterable[OpenRun], counters: bool, starting: OpenRun | None = None
+    ) -> dict[str, Reading]:
+        uuids = list({uuid: None for run in runs for uuid in run.uuids})
+        if not uuids:
+            return {}
+        now_s = self._clock.uptime_s()
+        try:
+            readings = self._source.read(uuids, counters=counters)
+        except SourceError as error:
+            self._fail(error)
+            return {}
+        holders = self._holders()
+        for uuid, reading in readings.items():
+            window_s = now_s - self._read_at_s.get(uuid, now_s)
+            self._read_at_s[uuid] = now_s
+            for run, summariser in holders[uuid]:
+                valid = run is not starting and window_s <= LONGEST_WINDOW_S
+                run.elapsed_s = now_s - run.start_uptime_s
+                own = own_part(reading, (run, summariser), holders[uuid], self._owner)
+                summariser.add(own, run.elapsed_s, window_s if valid else 0)
+        return readings
+
+    def _holders(self) -> dict[str, list[Holder]]:
+        holders = defaultdict(list)
+        for run in self.runs.values():
+            for summariser in run.summarisers.values():
+                if run.id in self._started and summariser.device.uuid:
+                    holders[summariser.device.uuid].append((run, summariser))
+        return holders
+
+    def _owner(self, pid: int) -> Owner | None:
+        if pid not in self._owners:
+            self._owners[pid] = self._find_owner(pid)
+        return self._owners[pid]
+
+    def _fail(self, error: SourceError) -> None:
+        """Every run is started afresh once the source is back."""
+        if self._started or any(run.trouble != str(error) for run in self.runs.values()):
+            log.warning("no readings: %s", error)
+        self._source.close()
+        self._started.clear()
+        self._read_at_s.clear()
+        self._paused = False
+        self._retry_at_s = self._clock.uptime_s() + _RETRY_S
+        for run in self.runs.values():
+            run.trouble = str(error)

@@ -1,0 +1,78 @@
+"""What an agent looks into now and then, one thing at a time: each may wait 2 s for Slurm."""
+
+import logging
+
+from jobgpu.config import Config
+from jobgpu.node.lifecycle import Lifecycle
+from jobgpu.node.open_run import OpenRun
+from jobgpu.scheduler import node_state
+from jobgpu.scheduler.commands import SlurmError
+
+UPKEEP_INTERVAL_S = 5.0
+_GONE_CHECK_S = 300.0
+_LONGEST_RETRY_S = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, config: Config, node: str, lifecycle: Lifecycle) -> None:
+        self._config = config
+        self._node = node
+        self._lifecycle = lifecycle
+        self._resolve_at_s: dict[str, float] = {}
+        self._gone_check_s = 0.0
+        self._drained_for: set[str] = set()
+
+    def step(self, now_s: float) -> None:
+        runs = self._lifecycle.runs
+        self._resolve_at_s = {run.id: self._resolve_at_s.get(run.id, 0) for run in runs}
+        self._drained_for &= self._resolve_at_s.keys()
+        for run in runs:
+            self.drain_if_broken(run)
+        due = [run for run in runs if not run.settled and now_s >= self._resolve_at_s[run.id]]
+        if due:
+            self._resolve_at_s[due[0].id] = now_s + min(due[0].elapsed_s, _LONGEST_RETRY_S)
+            self._lifecycle.resolve_again(due[0])
+        elif now_s >= self._gone_check_s and (quiet := [run for run in runs if _is_quiet(run)]):
+            self._gone_check_s = now_s + _GONE_CHECK_S
+            self._close_gone(quiet)
+
+    def drain_if_broken(self, run: OpenRun) -> None:
+        """Only on the card's own word, never because jobgpu failed to read it."""
+        conf = run.job.slurm_conf
+        if not self._config.agent.drain_on_hardware_errors or not conf:
+            return
+        faults = [
+            f"GPU {summariser.device.minor}: {incident.message}"
+            for summariser in run.summarisers.values()
+            for incident in summariser.incidents
+            if incident.serious
+        ]
+        if faults and run.id not in self._drained_for:
+            try:
+                node_state.drain(self._config.slurm, self._node, conf, faults[0])
+                self._drained_for.add(run.id)
+                log.warning("drained the node: %s", faults[0])
+            except SlurmError as error:
+                log.warning("cannot drain the node: %s", error)
+
+    def _close_gone(self, runs: list[OpenRun]) -> None:
+        """A failing epilog that runs before ours makes Slurm skip ours."""
+        try:
+            present = node_state.jobs_on(
+                self._config.slurm, self._node, runs[0].job.slurm_conf or ""
+            )
+        except SlurmError as error:
+            log.warning("cannot ask which jobs still run: %s", error)
+            return
+        for run in runs:
+            if run.job.job_id not in present:
+                self._lifecycle.close(run)
+
+
+def _is_quiet(run: OpenRun) -> bool:
+    summarisers = run.summarisers.values()
+    last_active_s = max((each.activity.last_s or 0 for each in summarisers), default=0)
+    quiet = run.elapsed_s - last_active_s >= _GONE_CHECK_S
+    return quiet and run.job.slurm_conf is not None

@@ -1,0 +1,123 @@
+"""Which devices a job has on this node."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from jobgpu.config.slurm import SlurmConfig
+from jobgpu.model.device import Device, mig_named
+from jobgpu.model.summary import Sharing
+from jobgpu.scheduler import gres
+from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.gres import Gres
+from jobgpu.scheduler.hook_env import HookJob
+from jobgpu.scheduler.job_gres import Granted, parse_granted
+
+_CONTROLLER_TIMEOUT_S = 2
+_OLD_MIG_UUID = re.compile(r"MIG-(GPU-[^/]+)/(\d+)/(\d+)")
+
+
+class Slot(Struct, frozen=True, kw_only=True):
+    """A device as a job holds it."""
+
+    number: int
+    device: Device
+    share: float
+    gres_type: str | None = None
+    sharing: Sharing | None = None
+
+
+class Allocation(Struct, frozen=True):
+    slots: tuple[Slot, ...] = ()
+    doubt: str | None = None
+    """Why the job may have more devices than these."""
+
+
+class Resolver:
+    def __init__(self, config: SlurmConfig, node: str) -> None:
+        self._config = config
+        self._node = node
+        self._table: list[Gres] = []
+        self._table_key: object = None
+
+    def resolve(self, job: HookJob, devices: Sequence[Device]) -> Allocation:
+        """A device that cannot be told for certain has no UUID, and so is not measured."""
+        try:
+            table = self._read_table(job, devices)
+        except SlurmError as error:
+            granted = [Granted(number) for number in job.gpu_numbers]
+            return Allocation(_slots(job, granted, [], devices), str(error))
+        shareable = any(table[number].shares for number in job.gpu_numbers if number < len(table))
+        granted, doubt = [Granted(number) for number in job.gpu_numbers], None
+        if shareable or len({entry.type for entry in table}) > 1:
+            try:
+                granted = self._ask_controller(job)
+            except SlurmError as error:
+                # The hooks of a job with one shard look the same as those of one with the card.
+                granted, doubt = [] if shareable else granted, str(error)
+        return Allocation(_slots(job, granted, table, devices), doubt)
+
+    def _read_table(self, job: HookJob, devices: Sequence[Device]) -> list[Gres]:
+        if job.slurm_conf is None:  # slurmd always sets it, so someone is calling the hook by hand
+            return _table_by_minor(devices)
+        try:
+            changed = os.stat(os.path.join(os.path.dirname(job.slurm_conf), "gres.conf")).st_mtime
+        except OSError:
+            changed = None
+        key = (job.slurm_conf, changed, [device.uuid for device in devices])
+        if key != self._table_key:
+            self._table = gres.read_table(self._config, self._node, job.slurm_conf)
+            self._table_key = key
+        return self._table
+
+    def _ask_controller(self, job: HookJob) -> list[Granted]:
+        env = {"SLURM_CONF": job.slurm_conf or ""}
+        call = ("scontrol", "--details", "show", "job", str(job.job_id))
+        text = run_slurm(self._config, *call, timeout_s=_CONTROLLER_TIMEOUT_S, env=env)
+        granted = parse_granted(text, job.job_id, self._node)
+        if not set(job.gpu_numbers) <= {item.number for item in granted}:
+            raise SlurmError("the controller's list of the job's devices disagrees with the hook's")
+        return granted
+
+
+def _table_by_minor(devices: Sequence[Device]) -> list[Gres]:
+    """Without MIG, and with minors in PCI order, all of Slurm's ways of numbering agree."""
+    if any(device.mig or device.minor != device.index for device in devices):
+        return []
+    return [Gres(None, (f"nvidia{minor}",)) for minor in range(len(devices))]
+
+
+def _slots(
+    job: HookJob, granted: list[Granted], table: list[Gres], devices: Sequence[Device]
+) -> tuple[Slot, ...]:
+    uuids = dict(zip(job.gpu_numbers, job.gpu_uuids, strict=True))
+    caps = gres.mig_minors() if any(device.mig for device in devices) else {}
+    slots = []
+    for item in granted:
+        entry = table[item.number] if item.number < len(table) else Gres(None, ())
+        uuid = uuids.get(item.number)
+        device = _device_called(uuid, devices) if uuid else gres.device_of(entry, devices, caps)
+        device = device or Device(uuid=None, mig=mig_named(entry.type or ""))
+        part = item.count / entry.shares.get(item.sharing, item.count) if item.sharing else 1
+        slots.append(
+            Slot(
+                number=item.number,
+                device=device,
+                share=device.share * min(1, part),
+                gres_type=entry.type,
+                sharing=item.sharing,
+            )
+        )
+    return tuple(slots)
+
+
+def _device_called(uuid: str, devices: Sequence[Device]) -> Device | None:
+    old = _OLD_MIG_UUID.fullmatch(uuid)  # drivers before 470.42
+    for device in devices:
+        mig = device.mig
+        place = mig and (mig.parent_uuid, str(mig.gpu_instance_id), str(mig.compute_instance_id))
+        if device.uuid == uuid or (old and old.groups() == place):
+            return device
+    return None

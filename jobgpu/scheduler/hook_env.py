@@ -1,0 +1,70 @@
+"""What Slurm tells a node's prolog and epilog."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from jobgpu.errors import JobgpuError
+
+
+class HookJob(Struct, frozen=True, kw_only=True):
+    cluster: str
+    job_id: int
+    user: str | None = None
+    uid: int | None = None
+    account: str | None = None
+    partition: str | None = None
+    sluid: str | None = None
+    start: int | None = None
+    """From Slurm 23.02."""
+    end: int | None = None
+    """In the prolog this is the time limit."""
+    restart_count: int | None = None
+    node_count: int | None = None
+    gpu_numbers: tuple[int, ...] = ()
+    """Positions in slurmd's list of devices, of one GRES type only."""
+    gpu_uuids: tuple[str | None, ...] = ()
+    """For each of those, where Slurm knows it."""
+    slurm_conf: str | None = None
+    wants_profiling: bool = False
+    wants_report: bool = True
+
+
+def job_in(env: Mapping[str, str]) -> HookJob:
+    job_id = _number(env.get("SLURM_JOB_ID"))
+    if job_id is None:
+        raise JobgpuError("the hook was called without SLURM_JOB_ID")
+    tokens = [token for token in env.get("CUDA_VISIBLE_DEVICES", "").split(",") if token]
+    listed = env.get("SLURM_JOB_GPUS", "").split(",")
+    numbers = tuple(number for text in listed if (number := _number(text)) is not None)
+    uuids = tuple(token if token.startswith(("GPU-", "MIG-")) else None for token in tokens)
+    comment = env.get("SLURM_JOB_COMMENT", "")
+    return HookJob(
+        cluster=_text(env.get("SLURM_CLUSTER_NAME")) or "unknown",
+        job_id=job_id,
+        user=_text(env.get("SLURM_JOB_USER")),
+        uid=_number(env.get("SLURM_JOB_UID")),
+        account=_text(env.get("SLURM_JOB_ACCOUNT")),
+        partition=_text(env.get("SLURM_JOB_PARTITION")),
+        sluid=env.get("SLURM_JOB_SLUID"),
+        start=_number(env.get("SLURM_JOB_START_TIME")) or None,
+        end=_number(env.get("SLURM_JOB_END_TIME")) or None,
+        restart_count=_number(env.get("SLURM_JOB_RESTART_COUNT")),
+        node_count=_number(env.get("SLURM_JOB_NUM_NODES")),
+        gpu_numbers=numbers,
+        gpu_uuids=uuids if len(uuids) == len(numbers) else (None,) * len(numbers),
+        slurm_conf=env.get("SLURM_CONF"),
+        wants_profiling="jobgpu:profiling" in comment,
+        wants_report="jobgpu:no-report" not in comment,
+    )
+
+
+def _number(text: str | None) -> int | None:
+    fits = text and text.isascii() and text.isdigit() and len(text) <= 10 and int(text) < 1 << 32
+    return int(text) if text and fits else None
+
+
+def _text(text: str | None) -> str | None:
+    if not text or text == "(null)":
+        return None
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
