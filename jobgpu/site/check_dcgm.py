@@ -8,13 +8,12 @@ from typing import Literal
 from jobgpu.config import Config
 from jobgpu.config.dcgm import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import find_bindings, load_bindings
-from jobgpu.gpu.dcgm.connection import MODULE_NOT_LOADED, Connection, EngineError
+from jobgpu.gpu.dcgm.connection import MAX_LIMIT, MODULE_NOT_LOADED, Connection, EngineError
 from jobgpu.gpu.dcgm.topology import Place, read_instances, read_places
 from jobgpu.gpu.dcgm.worker import Worker
 from jobgpu.gpu.source import SourceError
 from jobgpu.site.check import Check
 
-_MAX_GROUPS = 64
 _PATIENCE_S = 5.0
 _INSTALL = "install datacenter-gpu-manager-4-core, or set bindings_dir and library_dir under [dcgm]"
 
@@ -63,11 +62,16 @@ def _engine_checks(config: DcgmConfig) -> list[Check]:
 
 
 def _group_checks(connection: Connection) -> Iterator[Check]:
-    if len(connection.call("dcgmGroupGetAllIds")) >= _MAX_GROUPS:
+    """By trying: DCGM 3 overruns its bindings' buffer when it lists a full set of groups."""
+    try:
+        connection.on_group("dcgmGroupDestroy", connection.create_group("jobgpu-doctor"))
+    except EngineError as error:
+        if error.status != MAX_LIMIT:
+            raise
         yield Check(
             "DCGM groups",
             "warning",
-            f"all {_MAX_GROUPS} are taken, so new jobs are read through NVML",
+            "all are taken, so new jobs are read through NVML",
             "find what other scripts have left with `dcgmi group -l`, and use `dcgmi group -d`",
         )
 

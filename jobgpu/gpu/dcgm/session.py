@@ -82,18 +82,19 @@ class Session:
         readings = {
             uuid: by_entity[p.entity] for uuid, p in places.items() if p.entity in by_entity
         }
-        if not counters:
-            return readings
+        return self._with_health(readings) if counters else readings
+
+    def _with_health(self, readings: dict[str, Reading]) -> dict[str, Reading]:
         self._watches.retry_profiling()
-        cards = {uuid: places[uuid].card for uuid in readings}
-        totals, incidents = (
-            self._health.counters(set(cards.values())),
-            self._health.incidents(cards),
-        )
-        return {
-            uuid: replace(reading, counters=totals[cards[uuid]], incidents=tuple(incidents[uuid]))
-            for uuid, reading in readings.items()
-        }
+        cards = {uuid: self._places[uuid].card for uuid in readings}
+        totals = self._health.counters(set(cards.values()))
+        incidents = self._health.incidents(cards)
+        for uuid, reading in readings.items():
+            # DCGM does not say whose instance an Xid came from, and the lesser ones stay in theirs.
+            on_mig = self._places[uuid].device.mig is not None
+            own = [i for i in incidents[uuid] if i.serious or not (on_mig and i.kind == "xid")]
+            readings[uuid] = replace(reading, counters=totals[cards[uuid]], incidents=tuple(own))
+        return readings
 
     def stop(self, run: Run, now_s: float) -> dict[str, dict[str, float]]:
         started = self._started.get(run)

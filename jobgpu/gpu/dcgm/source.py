@@ -16,6 +16,7 @@ from jobgpu.model.reading import Reading
 
 T = TypeVar("T")
 
+DEADLINE_S = 1.2
 # A new reader hears of a profiling job a moment after it starts. Resuming in between would take
 # the counters from under Nsight.
 _INHERITED_PAUSE_S = 3.0
@@ -35,7 +36,8 @@ class DcgmSource:
         self._runs: dict[str, Run] = {}
         self._paused_until_s = time.monotonic() + _INHERITED_PAUSE_S if self._notes.paused else 0.0
         self._session: Session | None = None
-        self._worker = Worker(self._keep_up)
+        self._closed = False
+        self._worker = Worker(self._keep_up, DEADLINE_S)
 
     def devices(self) -> list[Device]:
         return self._call(Session.devices)
@@ -81,6 +83,10 @@ class DcgmSource:
             self._call(self._follow)
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+
         def let_go() -> None:
             try:
                 if self._session:

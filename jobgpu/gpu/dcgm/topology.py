@@ -100,7 +100,7 @@ def _mig_places(
             gpu_instance_id=parent.gpu_instance_id,
             compute_instance_id=compute.compute_instance_id,
             layout=layout,
-            shares_readings=sum(other.parent == compute.parent for other in computes) > 1,
+            shares_readings=compute.slices < parent.slices,
         )
         device = replace(
             card.device,

@@ -11,14 +11,13 @@ from jobgpu.gpu.source import SourceError
 
 T = TypeVar("T")
 
-DEADLINE_S = 1.2
 _IDLE_S = 5.0
 
 
 class Worker:
     """One thread that makes every call to the engine, and runs `upkeep` when it has no other."""
 
-    def __init__(self, upkeep: Callable[[], object], deadline_s: float = DEADLINE_S) -> None:
+    def __init__(self, upkeep: Callable[[], object], deadline_s: float) -> None:
         self._upkeep = upkeep
         self._deadline_s = deadline_s
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
