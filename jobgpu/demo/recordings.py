@@ -1,0 +1,106 @@
+"""The recordings that come with jobgpu, and playing them through the agent's own logic."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate, cycle
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobgpu.demo.cluster import CLUSTER, GRES_TYPE, PARTITION, record_id
+from jobgpu.gpu.replay import ReplaySource
+from jobgpu.gpu.source import INTERVAL_S
+from jobgpu.gpu.trace import Poll, load_trace
+from jobgpu.model.run import Run, run_of
+from jobgpu.model.summariser import Summariser
+from jobgpu.node.clock import SteppedClock
+from jobgpu.node.monitor import Monitor
+from jobgpu.node.open_run import OpenRun
+from jobgpu.resources import TRACES_DIR
+from jobgpu.scheduler.hook_env import HookJob
+
+PLAYED_S = 360
+"""Jobs under five minutes are not judged, and a recording lasts well under one."""
+_NODE = "bench"
+
+
+class Recording(Struct, frozen=True):
+    workload: str
+    steady_s: tuple[float, float]
+    """The part between the program's start-up and its exit."""
+    repeat: bool = True
+    """Whether that part repeats. If not, it is slowed down to fill the time."""
+
+
+RECORDINGS = {
+    "bf16_matmul": Recording("bf16 matrix products", (7.92, 22.92)),
+    "training": Recording("ResNet-50 training", (13.84, 31.87)),
+    "fp32_matmul": Recording("fp32 matrix products", (5.25, 17.26)),
+    "memory_bound": Recording("streaming through memory", (4.94, 16.94)),
+    "one_sm_spin": Recording("a kernel on 1 SM of 132", (5.07, 20.07)),
+    "pcie_bound": Recording("copying from the host", (6.22, 16.22)),
+    "starved_training": Recording("training, slow data loader", (12.95, 31.26)),
+    "bursty": Recording("1 s of work in every 5", (5.08, 45.09)),
+    "idle_tail": Recording("stops after a third", (5.46, 26.46), repeat=False),
+    "holds_memory": Recording("holds 40 GiB, does nothing", (5.28, 17.32)),
+}
+
+
+@cache
+def _timed_polls(name: str) -> list[tuple[float, Poll]]:
+    polls = load_trace(TRACES_DIR / f"{name}.csv")
+    return list(zip(accumulate(poll.window_s for poll in polls), polls, strict=True))
+
+
+def polls_between(name: str, first_s: float, last_s: float) -> list[Poll]:
+    """Without the energy counter, which would jump back with each repeat."""
+    return [
+        Poll(poll.window_s, replace(poll.reading, counters={}))
+        for end_s, poll in _timed_polls(name)
+        if first_s < end_s <= last_s
+    ]
+
+
+def _extended(name: str) -> Iterator[Poll]:
+    first_s, last_s = RECORDINGS[name].steady_s
+    yield from polls_between(name, 0, first_s)
+    steady, left_s = polls_between(name, first_s, last_s), PLAYED_S - first_s + INTERVAL_S
+    if not RECORDINGS[name].repeat:
+        factor = left_s / (last_s - first_s)
+        steady = [Poll(poll.window_s * factor, poll.reading) for poll in steady]
+    for poll in cycle(steady):
+        if left_s <= 0:
+            return
+        left_s -= poll.window_s
+        yield poll
+
+
+def play_recordings(end: float) -> list[Run]:
+    """Jobs 1 to 10, side by side on one node, read once a second on a clock that does not wait."""
+    clock = SteppedClock(end - PLAYED_S)
+    source = ReplaySource([list(_extended(name)) for name in RECORDINGS], _NODE, clock.uptime_s)
+    monitor = Monitor(source, clock, find_owner=lambda pid: None)
+    for job_id, device in enumerate(source.devices(), 1):
+        job = HookJob(
+            cluster=CLUSTER, job_id=job_id, user="sim-bench", account="staff", partition=PARTITION
+        )
+        run = OpenRun(
+            id=record_id(job_id, _NODE),
+            job=job,
+            node=_NODE,
+            start=clock.time(),
+            boot_id=clock.boot_id,
+            start_uptime_s=clock.uptime_s(),
+            simulated=True,
+            summarisers={0: Summariser(device=device, gres_type=GRES_TYPE)},
+        )
+        monitor.add(run, new=True)
+    while clock.uptime_s() < PLAYED_S:
+        clock.advance(INTERVAL_S)
+        monitor.tick()
+    runs = []
+    for name, run in zip(RECORDINGS, list(monitor.runs.values()), strict=True):
+        monitor.remove(run)
+        told = run_of(run.record("epilog"))
+        runs.append(replace(told, name=name, state="COMPLETED", reconciled=True))
+    return runs

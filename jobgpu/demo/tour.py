@@ -1,0 +1,121 @@
+"""The demo from start to end: store the jobs, write the pages, and say what to look at."""
+
+import shlex
+from pathlib import Path
+
+from msgspec import Struct
+
+from jobgpu.analysis.assess import assess
+from jobgpu.analysis.overview import Overview
+from jobgpu.analysis.usage import UsageRequest
+from jobgpu.config import Config
+from jobgpu.demo.folder import ELSEWHERE, DemoFolder, demo_folder
+from jobgpu.demo.month import simulate
+from jobgpu.demo.recordings import PLAYED_S, RECORDINGS, play_recordings
+from jobgpu.errors import JobgpuError
+from jobgpu.model.assessment import Assessment
+from jobgpu.model.run import Run
+from jobgpu.model.selection import OWNER, Selection, parse_job
+from jobgpu.queries.query import Context
+from jobgpu.queries.summary import SummaryRequest, summary
+from jobgpu.queries.usage import total_of
+from jobgpu.report.environment import render
+from jobgpu.report.escaping import Safe
+from jobgpu.report.folder import file_name
+from jobgpu.report.job import render_job
+from jobgpu.report.summary import render_summary, summary_values
+from jobgpu.report.terminal import Style
+from jobgpu.store.change import changing
+from jobgpu.store.database import Database, open_database
+from jobgpu.store.ingest import store_record
+from jobgpu.store.offers import load_offers
+from jobgpu.store.runs import insert_run, load_run
+from jobgpu.store.select import keys_of_job
+
+DATABASE_NAME = "jobgpu.db"
+
+
+class Tour(Struct, frozen=True, kw_only=True):
+    config: Config
+    recorded: list[Assessment]
+    examples: list[Assessment]
+    """For each finding of the month, the job with most at stake."""
+    cluster: Overview
+    summaries: list[Overview]
+    """Each user's, and each account's."""
+
+
+def run_demo(path: Path, now: float, style: Style, program: str) -> str:
+    """Returns what to print. The site's settings play no part."""
+    with demo_folder(path) as folder:
+        config = Config(database=str(_new_database(folder, now)))
+        with open_database(config.database, write=True) as db:
+            _store(db, config, [*simulate(now), *play_recordings(now)])
+            tour = _tour(Context(db, config, OWNER, now))
+        _write_pages(folder, tour)
+    return render(
+        "demo/tour.txt",
+        config,
+        style,
+        **summary_values(tour.cluster, config),
+        tour=tour,
+        recordings=RECORDINGS,
+        played_s=PLAYED_S,
+        job_report=Safe(render_job(tour.examples[0], config, style=style)),
+        index=path / "index.html",
+        database=shlex.quote(str(Path(config.database).absolute())),
+        program=program,
+    )
+
+
+def _new_database(folder: DemoFolder, now: float) -> Path:
+    """While $JOBGPU_DB names the demo's database, `import` and `run` put real jobs in it."""
+    if folder.owns(DATABASE_NAME):
+        with open_database(path := folder.path / DATABASE_NAME) as db:
+            total = total_of(Context(db, Config(), OWNER, now), UsageRequest())
+        if total and total.gpu_hours - total.simulated_gpu_hours > 1e-4:
+            raise JobgpuError(f"{path} now holds real jobs too: delete it, or {ELSEWHERE}")
+    for suffix in ("-wal", "-shm"):
+        folder.claim(DATABASE_NAME + suffix)
+    return folder.claim(DATABASE_NAME)
+
+
+def _store(db: Database, config: Config, runs: list[Run]) -> None:
+    """Slurm's word on each run, and then its nodes' records as the collector takes them in."""
+    with changing(db, config) as change:
+        for run in runs:
+            change.touch(insert_run(db, run))
+            for record in run.records:
+                store_record(change, record)
+
+
+def _tour(context: Context) -> Tour:
+    offers = load_offers(context.db)
+
+    def assessed(label: str) -> Assessment:
+        key = keys_of_job(context.db, OWNER, parse_job(label), Selection())[0]
+        return assess(load_run(context.db, key), context.config, offers)
+
+    cluster = summary(context, SummaryRequest())
+    selections = [Selection(users=(str(row.keys["user"]),)) for row in cluster.users]
+    selections += [Selection(accounts=(str(row.keys["account"]),)) for row in cluster.accounts]
+    labels = dict.fromkeys(cause.example_job for cause in (*cluster.causes, *cluster.remarks))
+    return Tour(
+        config=context.config,
+        recorded=[assessed(str(job_id)) for job_id in range(1, len(RECORDINGS) + 1)],
+        examples=list(map(assessed, labels)),
+        cluster=cluster,
+        summaries=[summary(context, SummaryRequest(selection=each)) for each in selections],
+    )
+
+
+def _write_pages(folder: DemoFolder, tour: Tour) -> None:
+    config = tour.config
+    folder.write("cluster.html", render_summary(tour.cluster, config, "html"))
+    for overview in tour.summaries:
+        name = file_name(f"{overview.scope}-{overview.name}", "html")
+        folder.write(name, render_summary(overview, config, "html"))
+    for assessment in (*tour.recorded, *tour.examples):
+        folder.write(f"job-{assessment.run.label}.html", render_job(assessment, config, "html"))
+    values = summary_values(tour.cluster, config) | {"tour": tour, "recordings": RECORDINGS}
+    folder.write("index.html", render("demo/index.html", config, **values))
