@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -27,6 +29,16 @@ def ask(config: Config, query: Query[Request, Answer], request: Request) -> Answ
             )
     with open_database(config.database, write=query.writes) as db:
         return query.run(Context(db, config, OWNER, time.time()), request)
+
+
+@contextmanager
+def local_context(config: Config) -> Iterator[Context | None]:
+    """For reading more than one answer holds. None where the caller must `ask` the collector."""
+    if not _is_callers_own(config.database, writes=False):
+        yield None
+        return
+    with open_database(config.database) as db:
+        yield Context(db, config, OWNER, time.time())
 
 
 def _is_callers_own(database: str, writes: bool) -> bool:

@@ -17,8 +17,6 @@ from jobgpu.store.database import Database, open_database
 Step = Callable[[Database, Config, float], bool | None]
 """Returns True while it has work that must wait for a later pass."""
 
-SLURM_STEPS: dict[str, Step] = {}
-
 log = logging.getLogger(__name__)
 
 

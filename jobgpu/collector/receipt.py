@@ -20,3 +20,9 @@ ACCEPTED = Receipt("accepted")
 class Receipts(Struct, frozen=True):
     receipts: list[Receipt]
     """In the order of the records."""
+
+
+class Status(Struct, frozen=True):
+    version: str
+    record_version: int
+    """The newest that this collector can store."""

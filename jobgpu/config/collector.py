@@ -23,8 +23,8 @@ class CollectorConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     root, and the same on the nodes and the collector. It lets nodes deliver, and nobody read."""
     ca_file: str | None = None
     """The authority behind the certificate of an `https://` URL, if the system lacks it."""
-    interval_s: Annotated[float, Meta(ge=1, le=3600)] = 30
-    """The longest pause between two passes of `jobgpu serve`."""
+    interval_s: Annotated[float, Meta(ge=1, le=3600)] = 15
+    """The pause between two passes of `jobgpu serve`."""
 
     def __post_init__(self) -> None:
         if self.url is not None and not self.url.startswith(("http://", "https://")):

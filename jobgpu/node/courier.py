@@ -29,9 +29,10 @@ def deliver(config: Config, files: NodeFiles) -> bool:
 
 def _collect_here(config: Config, files: NodeFiles) -> bool:
     # Only a node that is its own collector loads the database's code.
-    from jobgpu.collector.passes import SLURM_STEPS, run_pass
+    from jobgpu.collector.passes import run_pass
+    from jobgpu.node.steps import STEPS
 
-    return run_pass(config, [files.outbox], SLURM_STEPS).finished
+    return run_pass(config, [files.outbox], STEPS).finished
 
 
 def _copy(config: Config, batch: Batch) -> list[Receipt]:

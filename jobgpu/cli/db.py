@@ -1,0 +1,117 @@
+"""Looking after the database."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from jobgpu.cli.options import to_time
+from jobgpu.config import Config, load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.model.units import plural, size
+from jobgpu.store.change import rebuild
+from jobgpu.store.database import Database, back_up, open_database
+from jobgpu.store.pages import count_runs
+from jobgpu.store.prune import compact, prune_runs, prune_timelines, runs_to_prune
+
+
+@click.group()
+def db_command() -> None:
+    """Back up, prune or rebuild the database.
+
+    Run these as root on the collector's machine. The collector can keep running.
+    """
+
+
+@db_command.command()
+@click.argument("target", type=click.Path(path_type=Path))
+def backup(target: Path) -> None:
+    """Write a consistent copy to TARGET.
+
+    If TARGET is a folder, the copy is named for the time. A file is replaced only once the new
+    copy is whole.
+    """
+    database = _existing_database(load_config()).resolve()
+    if target.is_dir():
+        target /= time.strftime("jobgpu-%Y%m%dT%H%M%SZ.db", time.gmtime())
+    if str(target.resolve()) in (f"{database}{ending}" for ending in ("", "-wal", "-shm")):
+        raise JobgpuError(f"{target} is the database itself: name another file")
+    if target.exists() and not target.is_file():
+        raise JobgpuError(f"{target} is not a plain file: name a file or a folder")
+    back_up(database, target)
+    click.echo(f"Wrote {target} ({size(target.stat().st_size)}).")
+
+
+@db_command.command()
+@click.option(
+    "--timelines-before",
+    type=to_time,
+    metavar="TIME",
+    help="Drop the charts' data of runs that ended before this time, such as 2026-01-01 or 90d.",
+)
+@click.option(
+    "--runs-before",
+    type=to_time,
+    metavar="TIME",
+    help="Delete the runs that ended before this time. `usage` still counts their hours.",
+)
+@click.option("--vacuum", is_flag=True, help="Shrink the file. Records wait until that is done.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+def prune(
+    timelines_before: float | None, runs_before: float | None, vacuum: bool, dry_run: bool
+) -> None:
+    """Remove old detail for good, and keep the accounting totals."""
+    if timelines_before is None and runs_before is None and not vacuum:
+        raise click.UsageError("give --timelines-before, --runs-before or --vacuum")
+    config, now = load_config(), time.time()
+    if max(timelines_before or 0, runs_before or 0) > now:
+        raise click.UsageError("that time is in the future, and would take every run")
+    with _opened(config) as db:
+        if runs_before is not None:
+            keys = runs_to_prune(db, runs_before, now)
+            prune_runs(db, config, [] if dry_run else keys)
+            verb = "Would delete" if dry_run else "Deleted"
+            click.echo(f"{verb} {plural(len(keys), 'run')}. The totals keep their hours.")
+        if timelines_before is not None:
+            count = prune_timelines(db, timelines_before, dry_run=dry_run)
+            verb = "Would drop" if dry_run else "Dropped"
+            click.echo(f"{verb} the timelines of {plural(count, 'run')}.")
+        if vacuum and not dry_run:
+            compact(db)
+            click.echo(f"The database now takes {size(os.path.getsize(config.database))}.")
+
+
+@db_command.command("rebuild")
+def rebuild_command() -> None:
+    """Work out findings and totals anew.
+
+    Do this after changing a threshold or the time zone, so that the change covers old jobs too.
+    """
+    config = load_config()
+    with (
+        _opened(config) as db,
+        click.progressbar(
+            length=count_runs(db), file=sys.stderr, hidden=not sys.stderr.isatty()
+        ) as bar,
+    ):
+        count = rebuild(db, config, bar.update)
+    click.echo(f"Rebuilt the findings and totals of {plural(count, 'run')}.")
+
+
+def _existing_database(config: Config) -> Path:
+    if not os.access(config.database, os.R_OK | os.W_OK):
+        raise JobgpuError(
+            f"there is no database that you may open at {config.database}: "
+            "run this as root on the collector's machine"
+        )
+    return Path(config.database)
+
+
+@contextmanager
+def _opened(config: Config) -> Iterator[Database]:
+    with open_database(_existing_database(config), write=True) as db:
+        yield db

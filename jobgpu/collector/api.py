@@ -1,0 +1,144 @@
+"""The public read API, which gives the JSON that the commands print. It only ever grows."""
+
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from flask import Blueprint, Response, request
+from msgspec import Meta, Struct
+from werkzeug.exceptions import BadRequest, NotFound
+
+from jobgpu.analysis.assess import assess
+from jobgpu.analysis.usage import Key, UsageRequest
+from jobgpu.collector.gate import Readers, as_json
+from jobgpu.model.selection import Selection, parse_job
+from jobgpu.queries.query import Context
+from jobgpu.queries.usage import usage_query
+from jobgpu.report.job_json import job_json
+from jobgpu.report.usage_table import usage_json
+from jobgpu.store.offers import load_offers
+from jobgpu.store.pages import keys_below
+from jobgpu.store.runs import load_run
+from jobgpu.store.select import keys_of_job
+
+Names = Annotated[tuple[str, ...], Meta(max_length=1000)]
+Cursor = Annotated[int, Meta(ge=0, le=1 << 40)]
+_LISTS = ("user", "account", "partition", "cluster", "state", "by")
+
+
+class _Selecting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    user: Names = ()
+    account: Names = ()
+    partition: Names = ()
+    cluster: Names = ()
+    state: Names = ()
+    since: str | None = None
+    until: str | None = None
+
+    def selection(self, context: Context) -> Selection:
+        since, until = (_time(text, context) for text in (self.since, self.until))
+        if since is not None and until is not None and until <= since:
+            raise BadRequest("until must be later than since")
+        return Selection(
+            users=self.user,
+            accounts=self.account,
+            partitions=self.partition,
+            clusters=self.cluster,
+            states=tuple(state.upper() for state in self.state),
+            since=since,
+            until=until,
+        )
+
+
+class _JobsPage(_Selecting, frozen=True, kw_only=True):
+    job: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+    cursor: Cursor = 1 << 40
+
+
+class _UsagePage(_Selecting, frozen=True, kw_only=True):
+    by: tuple[Key, ...] = ()
+    limit: Annotated[int, Meta(ge=1, le=5000)] = 1000
+    cursor: Cursor = 0
+
+
+Parameters = TypeVar("Parameters", bound=_Selecting)
+
+
+def read_api(readers: Readers) -> Blueprint:
+    api = Blueprint("v1", __name__, url_prefix="/v1")
+
+    @api.get("/viewer")
+    def viewer() -> Response:
+        with readers.context() as context:
+            told = ("user", "accounts", "sees_all", "admin")
+            return as_json({name: getattr(context.viewer, name) for name in told})
+
+    @api.get("/jobs")
+    def jobs() -> Response:
+        with readers.context() as context:
+            page = _parameters(_JobsPage)
+            job = None if page.job is None else parse_job(page.job)
+            chosen = (context.db, context.viewer, job, page.selection(context))
+            keys = keys_below(*chosen, page.cursor, page.limit + 1)
+            cursor = keys[page.limit - 1] if len(keys) > page.limit else None
+            return _page(_runs(context, keys[: page.limit]), cursor)
+
+    @api.get("/jobs/<job>")
+    def job(job: str) -> Response:
+        with readers.context() as context:
+            selection = _parameters(_Selecting).selection(context)
+            keys = keys_of_job(context.db, context.viewer, parse_job(job), selection)
+            if not keys:
+                raise NotFound(f"no run of job {job} is stored that you may see")
+            return as_json(_runs(context, keys[:1])[0])
+
+    @api.get("/usage")
+    def usage() -> Response:
+        with readers.context() as context:
+            page = _parameters(_UsagePage)
+            asked = UsageRequest(
+                by=tuple(dict.fromkeys(page.by)),
+                selection=page.selection(context),
+                limit=page.limit + 1,
+                offset=page.cursor,
+            )
+            rows = [usage_json(row, asked.by) for row in usage_query(context, asked).rows()]
+            cursor = page.cursor + page.limit if len(rows) > page.limit else None
+            return _page(rows[: page.limit], cursor)
+
+    return api
+
+
+def _parameters(shape: type[Parameters]) -> Parameters:
+    given = {
+        name: ",".join(values).split(",") if name in _LISTS else values[-1]
+        for name, values in request.args.lists()
+    }
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("Object contains unknown field", "there is no parameter")
+        raise BadRequest(reason.replace("`$.", "`")) from error
+
+
+def _time(text: str | None, context: Context) -> float | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        if not 1970 <= moment.year < 2200:
+            raise ValueError(text)
+    except ValueError:
+        forms = "2026-03-01 or 2026-03-01T14:30:00Z, and a + as %2B"
+        raise BadRequest(f"{text!r} is no time: write it as {forms}") from None
+    return moment.replace(tzinfo=moment.tzinfo or context.config.accounting.zone).timestamp()
+
+
+def _runs(context: Context, keys: list[int]) -> list[dict[str, Any]]:
+    offers = load_offers(context.db)
+    return [job_json(assess(load_run(context.db, key), context.config, offers)) for key in keys]
+
+
+def _page(items: list[dict[str, Any]], cursor: int | None) -> Response:
+    return as_json({"items": items, "next_cursor": None if cursor is None else str(cursor)})

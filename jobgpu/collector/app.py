@@ -1,0 +1,68 @@
+"""The collector's routes."""
+
+import importlib
+import pkgutil
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from flask import Flask, Response, request
+from werkzeug.exceptions import BadRequest, Forbidden, NotFound, RequestEntityTooLarge
+
+import jobgpu.queries
+from jobgpu import __version__
+from jobgpu.collector.api import read_api
+from jobgpu.collector.gate import Readers, as_json, caller, guard
+from jobgpu.collector.receipt import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Receipts, Status
+from jobgpu.collector.writer import Writer
+from jobgpu.config import Config
+from jobgpu.model.record import VERSION
+from jobgpu.queries.query import Query
+
+
+def served_queries() -> dict[str, Query[Any, Any]]:
+    """Every Query in the package of queries, by name."""
+    found: dict[str, Query[Any, Any]] = {}
+    for module in pkgutil.walk_packages(jobgpu.queries.__path__, "jobgpu.queries."):
+        for value in vars(importlib.import_module(module.name)).values():
+            if isinstance(value, Query) and found.setdefault(value.name, value) is not value:
+                raise ValueError(f"two queries are named {value.name!r}")
+    return found
+
+
+def create_app(config: Config, clock: Callable[[], float] = time.time) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BATCH_BYTES
+    guard(app, config)
+    queries, readers, writer = served_queries(), Readers(config, clock), Writer(config)
+    app.register_blueprint(read_api(readers))
+
+    @app.get("/v1/status")
+    def status() -> Response:
+        return as_json(Status(__version__, VERSION))
+
+    @app.post("/v1/records")
+    def records() -> Response:
+        if not caller().may_deliver:
+            raise Forbidden("only root may deliver records")
+        body = request.get_data()
+        lines = body.removesuffix(b"\n").split(b"\n", MAX_BATCH_RECORDS) if body else []
+        if len(lines) > MAX_BATCH_RECORDS:
+            raise RequestEntityTooLarge(f"send at most {MAX_BATCH_RECORDS} records at a time")
+        return as_json(Receipts(writer.take(lines)))
+
+    @app.post("/internal/<name>")
+    def internal(name: str) -> Response:
+        """For jobgpu's own commands. These shapes change from release to release."""
+        if name not in queries:
+            raise NotFound(f"the collector knows no question called {name!r}")
+        query = queries[name]
+        with readers.context(admin_only=query.admin_only, writes=query.writes) as context:
+            try:
+                asked = msgspec.json.decode(request.get_data(), type=query.request)
+            except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+                raise BadRequest(f"the collector cannot read the question: {error}") from error
+            return as_json(query.run(context, asked))
+
+    return app

@@ -1,0 +1,70 @@
+"""From a caller's uid to what that person may see."""
+
+import grp
+import logging
+import math
+import os
+import pwd
+import threading
+from contextlib import suppress
+
+from jobgpu.config import Config
+from jobgpu.model.selection import Viewer
+from jobgpu.scheduler.commands import SlurmError
+from jobgpu.scheduler.coordinators import Coordinators, load_coordinators
+
+_FRESH_FOR_S = 60
+_TRUSTED_FOR_S = 3600
+
+log = logging.getLogger(__name__)
+
+
+class Viewers:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._coordinators = Coordinators()
+        self._asked_at = self._answered_at = -math.inf
+        self._asking = threading.Lock()
+
+    def of(self, uid: int, now: float) -> Viewer | None:
+        """None for a uid that has no login here."""
+        try:
+            login = pwd.getpwuid(uid)
+        except KeyError:
+            return None
+        access, user = self._config.access, login.pw_name
+        if uid in (0, os.geteuid()) or user in access.admins or _is_in(login, access.admin_groups):
+            return Viewer(user=user, sees_all=True, admin=True)
+        if access.users_see == "all":
+            return Viewer(user=user, sees_all=True)
+        return Viewer(
+            user=user, accounts=self._accounts_of(user, now) if access.coordinators else ()
+        )
+
+    def _accounts_of(self, user: str, now: float) -> tuple[str, ...]:
+        """While Slurm is silent its last answer holds for an hour, and then nobody coordinates."""
+        # Only the first answer is waited for, so that a slow slurmdbd holds up just one caller.
+        if self._asking.acquire(blocking=self._asked_at == -math.inf):
+            try:
+                if abs(now - self._asked_at) > _FRESH_FOR_S:
+                    self._ask_slurm(now)
+            finally:
+                self._asking.release()
+        trusted = now - self._answered_at <= _TRUSTED_FOR_S
+        return self._coordinators.accounts_of(user) if trusted else ()
+
+    def _ask_slurm(self, now: float) -> None:
+        try:
+            self._coordinators, self._answered_at = load_coordinators(self._config.slurm), now
+        except SlurmError as error:
+            log.warning("cannot learn who coordinates which account: %s", error)
+        self._asked_at = now
+
+
+def _is_in(login: pwd.struct_passwd, groups: tuple[str, ...]) -> bool:
+    """Asks for the user's groups, because directories often leave a group's members unlisted."""
+    for name in groups:
+        with suppress(KeyError):
+            if grp.getgrnam(name).gr_gid in os.getgrouplist(login.pw_name, login.pw_gid):
+                return True
+    return False
