@@ -69,6 +69,10 @@ class Imported:
             f"{self.with_figures:,} with JS1 figures), {self.device_hours:,.2f} device-hours"
         )
 
+    def remark(self, sentence: str) -> None:
+        if len(self.remarks) < _MAX_PROBLEMS:
+            self.remarks.append(sentence)
+
     def complain(self, problem: str) -> None:
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(problem)
@@ -153,7 +157,7 @@ def _lines(text: io.TextIOWrapper, outcome: Imported, progress: Progress) -> Ite
         progress(len(line))
         yield line
     if not line.endswith("\n"):
-        outcome.remarks.append(f"The last line, line {number}, has no end, so it may be cut off.")
+        outcome.remark(f"The file ends in the middle of line {number}, which may be cut off.")
 
 
 def _jobs(
@@ -165,8 +169,10 @@ def _jobs(
     for line in lines:
         try:
             if line.row is None:
-                raise ValueError(line.problem)
-            if name_of(line.row).step is None:
+                if not line.is_step:
+                    raise ValueError(line.problem)
+                outcome.remark(f"The step on line {line.number} is left out, as {line.problem}")
+            elif name_of(line.row).step is None:
                 if job:
                     yield where, job
                 job, where, skipping = None, f"{name} line {line.number}", True

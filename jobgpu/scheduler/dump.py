@@ -4,7 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations_with_replacement, islice
+from itertools import combinations_with_replacement, dropwhile, islice
 
 from msgspec import Struct
 
@@ -36,6 +36,7 @@ _CHECKS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("start", "end", "submit"), values.moment),
 }
 _JOB_COLUMN = re.compile(r"(?<![a-z])job[ _]?id(?:[ _]?raw)?(?![a-z])", re.IGNORECASE)
+_STEP = re.compile(r"[\d_+]+\.\w+")
 _DELIMITER = re.compile(r"[^\w\s\"%]+|\t")
 
 
@@ -43,8 +44,11 @@ class Line(Struct, frozen=True):
     """A row, or the reason why the text at this line is none."""
 
     number: int
+    text: str
     row: Row | None
     problem: str = ""
+    is_step: bool = False
+    """Set for a damaged row whose id can still be read, and is a step's."""
 
 
 def is_header(line: str) -> bool:
@@ -61,7 +65,7 @@ def column_name(text: str) -> str:
 def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[Line]:
     """`columns` are for a dump with no header."""
     lines = enumerate((line.rstrip("\r\n") for line in text), 1)
-    first = list(islice((pair for pair in lines if pair[1].strip()), _MAX_TITLE_LINES))
+    first = list(islice(dropwhile(lambda pair: not pair[1].strip(), lines), _MAX_TITLE_LINES))
     layout, before = _layout([line for _, line in first], columns)
     waiting = deque(first[before:])
     held: Line | None = None
@@ -69,10 +73,11 @@ def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[Line
         if layout.is_filler(line):
             continue
         found = _row_at(layout, number, line, waiting, lines)
-        if found.row is None and held and held.row and layout.continues_last_column(line):
-            last = layout.names[-1]
-            held = Line(held.number, {**held.row, last: f"{held.row[last]}\n{line}"})
-            continue
+        if found.row is None and held and held.row and layout.may_end_a_row(line):
+            longer = _attempt(layout, held.number, f"{held.text}\n{line}")
+            if longer.row:
+                held = longer
+                continue
         if held:
             yield held
         held = found
@@ -97,14 +102,21 @@ class _Layout:
                 pass
         return text.split(self.delimiter)
 
+    def is_short(self, text: str) -> bool:
+        return len(self.split(text)) < len(self.names)
+
     def is_filler(self, line: str) -> bool:
         """An empty row, a comment, or the header again where dumps were joined."""
         line = line.lstrip("\ufeff")
         blank = not line.replace(self.delimiter, "").strip(' \t"-')
         return blank or line == self.header or line.startswith("#")
 
-    def continues_last_column(self, line: str) -> bool:
-        return self.names[-1] in _FREE_TEXT and self.delimiter not in line
+    def may_end_a_row(self, line: str) -> bool:
+        """A row looks whole before its line break if nothing but typed text is to follow."""
+        fields = self.split(line)
+        typed = all(name in _FREE_TEXT for name in self.names[-len(fields) :])
+        alone = len(fields) == 1 and self.names[-1] == "admincomment"
+        return typed and not alone and not fields[0][:1].isdigit()
 
     def row(self, fields: list[str]) -> Row:
         """Surplus fields belong to the columns that users type. Raises ValueError."""
@@ -155,29 +167,29 @@ def _row_at(
 ) -> Line:
     """A short line takes in the following ones, and gives them back if that makes no row."""
     taken: list[Numbered] = []
-    text, fields = line, layout.split(line)
-    alone = fields
-    while layout.free and len(fields) < len(layout.names) and len(taken) < _MAX_LINES_A_ROW:
+    text = line
+    while layout.free and layout.is_short(text) and len(taken) < _MAX_LINES_A_ROW:
         following = next(_drain(waiting, lines), None)
         if following is None:
             break
         taken.append(following)
-        if _attempt(layout, number, layout.split(following[1])).row:
+        if _attempt(layout, number, following[1]).row:
             break
         text += f"\n{following[1]}"
-        fields = layout.split(text)
-    found = _attempt(layout, number, fields)
+    found = _attempt(layout, number, text)
     if found.row or not taken:
         return found
     waiting.extendleft(reversed(taken))
-    return _attempt(layout, number, alone)
+    return _attempt(layout, number, line)
 
 
-def _attempt(layout: _Layout, number: int, fields: list[str]) -> Line:
+def _attempt(layout: _Layout, number: int, text: str) -> Line:
+    fields = layout.split(text)
     try:
-        return Line(number, layout.row(fields))
+        return Line(number, text, layout.row(fields))
     except ValueError as error:
-        return Line(number, None, str(error))
+        job = dict(zip(layout.names, fields, strict=False)).get("jobid", "")
+        return Line(number, text, None, str(error), bool(_STEP.fullmatch(job)))
 
 
 def _layout(first: list[str], columns: Sequence[str]) -> tuple[_Layout, int]:
@@ -196,7 +208,7 @@ def _layout(first: list[str], columns: Sequence[str]) -> tuple[_Layout, int]:
     names = _complete([column_name(name) for name in columns])
     delimiters = ["|#", "^|^", "|", "\x1f", ";", "\t", ","]
     for layout in (_Layout(names, delimiter) for delimiter in delimiters):
-        rows = [_attempt(layout, 0, layout.split(line)).row for line in first]
+        rows = [_attempt(layout, 0, line).row for line in first]
         if any(rows) or not first:
             return layout, next((i for i, line in enumerate(first) if layout.delimiter in line), 0)
     raise JobgpuError(

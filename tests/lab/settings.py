@@ -119,7 +119,7 @@ def _fake_gpus_conf(dev: Path, version: Version) -> str:
     uuids = version >= (25, 11)
 
     def whole(minor: int, links: str) -> str:
-        uuid = f"GPU-00000000-0000-4000-8000-{minor:012}" if uuids else "(null)"
+        uuid = f"GPU-replay-n4-{minor}" if uuids else "(null)"
         return f"a100|8|0-7|{links}|{dev}/nvidia{minor}|{uuid}|nvidia_gpu_env\n"
 
     def instance(number: int) -> str:
