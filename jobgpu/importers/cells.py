@@ -61,9 +61,9 @@ def parse_number(cell: str, unit: str, header_unit: str | None, mark: str | None
     quantity, factor = _UNITS[unit.lower()]
     digits, named = (cell, "") if cell.isascii() and cell.isdigit() else _split(cell)
     if named := named or header_unit or "":
-        named_quantity, factor = _UNITS.get(named.lower(), ("", 0))
+        named_quantity, factor = _UNITS.get(named.lower().replace(" ", ""), ("", 0))
         if named_quantity != quantity:
-            raise ValueError(f"{cell[:40]!r} is no number in a unit that fits its column")
+            raise ValueError(f"{named[:40]!r} is no unit for this column")
     if digits.isdigit():
         return float(digits) * factor
     if not _AMBIGUOUS.fullmatch(digits):

@@ -38,8 +38,10 @@ def device_summaries(
             "The log does not give the size of its MIG instances, so each counts as a whole GPU "
             f"and has no energy. To correct that, import it with --mig {unsized[0]}=PROFILE."
         )
-    # An instance above 100 % is scaled by a neighbour's size, and then the others may be too.
-    if any("above_one" in summariser.suspect for summariser in instances.values()):
+    # Before Hopper an instance can be scaled by a neighbour's size, and the log does not say
+    # which card it is from. A reading above 100 % shows that this happened, perhaps to all.
+    mixed = len({mig.slices for mig in profiles.values()}) > 1
+    if mixed or any("above_one" in summariser.suspect for summariser in instances.values()):
         for summariser in instances.values():
             summariser.suspect.add("mixed_mig_layout")
     return whole + [_instance(one, profiles.get(number)) for number, one in instances.items()]

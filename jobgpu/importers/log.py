@@ -159,7 +159,7 @@ def _summarise(timed: Iterable[windows.Window]) -> tuple[dict[str, Summariser], 
         if len({str(model).lower() for model in models}) > 1:
             raise BadLine(
                 sample.line,
-                "this is another GPU, and no column tells them apart: give --devices",
+                "the GPU's name changes here. If no column tells GPUs apart, give --devices",
             )
         summariser.add(sample.reading, window.end_s, window.length_s)
         elapsed_s = max(elapsed_s, window.end_s)

@@ -179,7 +179,7 @@ def _key(row: Row, device: Device) -> str:
     if "entity" in row.cells:
         return row.cells["entity"]
     index = None if device.index is None else f"GPU {device.index}"
-    own = device.uuid or index or _text(row, columns.OTHER_ID_NAMES)
+    own = device.uuid or index or columns.plain_name(_text(row, columns.OTHER_ID_NAMES) or "")
     return " ".join(filter(None, (_text(row, columns.HOST_NAMES), own))).upper()
 
 
@@ -194,7 +194,7 @@ def _text(row: Row, names: tuple[str, ...]) -> str | None:
     for name in names:
         cell = row.cells.get(name)
         if cell and not blank_reason(cell):
-            return cell[:100]
+            return " ".join(cell[:100].split())
     return None
 
 

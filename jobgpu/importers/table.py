@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from msgspec import Struct
 
@@ -28,7 +29,7 @@ class Header(Struct, frozen=True):
     kind: Kind
     names: tuple[str, ...]
     units: dict[str, str | None]
-    separator: str | None
+    separator: str
     starts: tuple[int, ...] = ()
     """Where dcgmi's columns begin, which tells an empty cell and a name with spaces."""
 
@@ -44,36 +45,43 @@ class Row(Struct, frozen=True):
 
 def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) -> Iterator[Row]:
     """`skipped` gets the numbers of lines of other text, such as a title or a tool's complaint."""
-    header: Header | None = None
-    kind: Kind | None = None
-    for number, line in enumerate(lines, 1):
+    numbered = ((n, line) for n, line in enumerate(lines, 1) if line.strip(' \t\n,;|"'))
+    header, opening = _first_header(numbered, columns)
+    if header is None:
+        return
+    kind = header.kind
+    for number, line in chain(opening, numbered):
         text = line.rstrip()
-        if not text.strip(' \t,;|"'):
-            continue
-        cells = _cells(text, header) if header else None
-        if cells is None and (found := header_of(text)):
+        cells = _cells(text, header)
+        if cells is not None and (number >= opening[-1][0] or len(cells) == len(header.names)):
+            yield _row(number, header, cells, line.endswith("\n"))
+        elif found := header_of(text):
+            if found.kind is not kind:
+                raise BadLine(number, "another tool's log begins here: give each its own file")
             header = found
-            continue
-        if header is None and columns and (header := _given_header(columns, text)):
-            cells = _cells(text, header)
-        if header is None or cells is None:
-            if not _UNITS_LINE.match(text):
-                skipped.append(number)
-            if header is None and len(skipped) > MAX_TITLE_LINES:
-                break
+        elif not _UNITS_LINE.match(text):
+            skipped.append(number)
             if len(skipped) > MAX_SKIPPED_LINES:
                 raise BadLine(number, "over a million lines are no rows: keep only the log's")
-            continue
-        if kind not in (None, header.kind):
-            raise BadLine(number, "another tool's log begins here: import each from its own file")
-        kind = header.kind
-        yield _row(number, header, cells, line.endswith("\n"))
-    if header is None and skipped:
-        raise JobgpuError(_no_header(columns, skipped[0]))
+
+
+def _first_header(
+    numbered: Iterator[tuple[int, str]], columns: Sequence[str]
+) -> tuple[Header | None, list[tuple[int, str]]]:
+    """With the lines up to it. dmon repeats its header, so the tail of a log has rows before it."""
+    opening = []
+    for number, line in islice(numbered, MAX_TITLE_LINES):
+        opening.append((number, line))
+        text = line.rstrip()
+        if header := header_of(text) or (_given_header(columns, text) if columns else None):
+            return header, opening
+    if opening:
+        raise JobgpuError(_no_header(columns, opening[0][0]))
+    return None, []
 
 
 def header_of(text: str) -> Header | None:
-    separator = max(_SEPARATORS, key=text.count)
+    separator = next((mark for mark in _SEPARATORS if mark in text), ",")
     names = _split(text, separator)
     kind = kind_of(tuple(map(plain_name, names)))
     if kind is None or kind.aligned:
@@ -144,7 +152,7 @@ def _cells(text: str, header: Header) -> list[str] | None:
         # pmon's last column is the command, which may hold spaces.
         return words[:count] if header.kind is PMON and header.names[-1] == "command" else words
     cells = _split(text, header.separator)
-    if not any(_STARTS_AS_NUMBER.match(cell) or (cell and blank_reason(cell)) for cell in cells):
+    if not any(map(_STARTS_AS_NUMBER.match, cells)) and not all(map(blank_reason, cells)):
         return None
     return cells if any(cells[count:]) else cells[:count]
 
@@ -162,15 +170,15 @@ def _dcgmi_cells(text: str, header: Header) -> list[str] | None:
     return [f"{(entity[1] or 'GPU').upper()} {entity[2]}", *cells]
 
 
-def _words(text: str, separator: str | None) -> list[str]:
+def _words(text: str, separator: str) -> list[str]:
     return re.findall(r'[^\s;|",]+' if separator == "," else r'[^\s;|"]+', text)
 
 
-def _split(text: str, separator: str | None) -> list[str]:
+def _split(text: str, separator: str) -> list[str]:
     if '"' not in text:
         return [cell.strip() for cell in text.split(separator)]
     try:
-        cells = next(csv.reader([text], delimiter=separator or ",", skipinitialspace=True))
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return [text]
     return [cell.strip() for cell in cells]

@@ -22,8 +22,9 @@ from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.node import autoreport_queue as queue
 from jobgpu.node import autoreport_run as runs
+from jobgpu.node.children import exit_status, fork
 from jobgpu.node.layout import NodeFiles
-from jobgpu.node.user_file import Account, Outcome, append_once, in_child
+from jobgpu.node.user_file import Account, Outcome, append_once
 from jobgpu.report.escaping import printable
 from jobgpu.report.job import render_job
 from jobgpu.scheduler import hostlist
@@ -51,11 +52,11 @@ def write_reports(config: Config, files: NodeFiles) -> bool:
     tried: set[Path] = set()
     workers: list[int] = []
     while True:
-        workers = [pid for pid in workers if not os.waitpid(pid, os.WNOHANG)[0]]
+        workers = [pid for pid in workers if exit_status(pid) is None]
         fresh = [path for path in queue.waiting(files) if path not in tried]
         for path in fresh[: _AT_ONCE - len(workers)] if time.time() < stop_at else ():
             tried.add(path)
-            workers.append(in_child(partial(_work, config, path, stop_at)))
+            workers.append(fork(partial(_work, config, path, stop_at)))
         if not workers:
             break
         time.sleep(0.05)
@@ -66,7 +67,7 @@ def write_reports(config: Config, files: NodeFiles) -> bool:
     return not queue.waiting(files)
 
 
-def _work(config: Config, path: Path, stop_at: float) -> int:
+def _work(config: Config, path: Path, stop_at: float) -> bool:
     # A worker can outlive a killed parent, and still have the entry or have just finished it.
     with suppress(BlockingIOError, FileNotFoundError), path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -77,15 +78,15 @@ def _work(config: Config, path: Path, stop_at: float) -> int:
             elif config.report.automatic != "off" and not _report(
                 config, queue.read(path), queued_at, stop_at
             ):
-                return 1
+                return False
         except (msgspec.MsgspecError, KeyError, ValueError) as error:
             log.warning("no report can be made from %s: %r", path.name, error)
         except Exception:
             log.exception("the report in %s failed, and will be tried again", path.name)
-            return 1
+            return False
         path.replace(queue.done_mark(path))
         file.truncate(0)
-    return 0
+    return True
 
 
 def _report(config: Config, entry: queue.Entry, queued_at: float, stop_at: float) -> bool:
