@@ -12,7 +12,7 @@ from jobgpu.config.dcgm import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import find_bindings
 from jobgpu.gpu.source import Source, SourceError
 from jobgpu.model.device import Device
-from jobgpu.model.metrics import METRICS, NOT_SUPPORTED, SOURCE_FAILED
+from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED, SOURCE_FAILED
 from jobgpu.model.reading import Reading
 
 if TYPE_CHECKING:
@@ -79,10 +79,11 @@ class CombinedSource:
             if some := [uuid for uuid in uuids if (uuid not in profiled) == gpm]:
                 with contextlib.suppress(SourceError):
                     from_nvml |= self._nvml.read(some, counters=counters, gpm=gpm)
-        return from_dcgm | {
+        readings = from_dcgm | {
             uuid: _merged(from_dcgm[uuid], reading) if uuid in from_dcgm else _without_dcgm(reading)
             for uuid, reading in from_nvml.items()
         }
+        return {uuid: _with_telling_reasons(reading) for uuid, reading in readings.items()}
 
     def stop(self, run_name: str) -> dict[str, dict[str, float]]:
         with contextlib.suppress(SourceError):
@@ -129,3 +130,10 @@ def _without_dcgm(nvml: Reading) -> Reading:
         if why == NOT_SUPPORTED and METRICS[name].profiling
     }
     return replace(nvml, missing=nvml.missing | failed)
+
+
+def _with_telling_reasons(reading: Reading) -> Reading:
+    """A summary keeps the last reason, and a pause or an outage ends with a second of no data."""
+    return replace(
+        reading, missing={n: why for n, why in reading.missing.items() if why != NO_DATA}
+    )

@@ -16,9 +16,8 @@ import time
 from pathlib import Path
 
 from jobgpu.config.dcgm import DcgmConfig
-from jobgpu.files import write_atomically
 from jobgpu.gpu.dcgm.connection import Connection, EngineError
-from tests.dcgm.simulated_gpus import parse
+from tests.dcgm.driver import SimulatedDriver
 from tests.lab import wait_until
 
 HERE = Path(__file__).parent
@@ -26,26 +25,15 @@ REAL_DCGM = os.environ.get("JOBGPU_TEST_DCGM")
 _NO_SUCH_RECORD = -14
 
 
-def build_simulated_nvml(folder: Path) -> None:
-    library, source = folder / "libnvidia-ml.so.1", HERE / "simulated_nvml.c"
-    if not library.exists():
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-
-
 class Engine:
     """Use it in a `with` block."""
 
     def __init__(self, gpus: str, *, profiling_module: bool = False):
         self.folder = Path(tempfile.mkdtemp(prefix="dcgm-"))  # a socket's path must be short
-        self.cards, self.instances = parse(gpus)
-        self.set_gpus(gpus)
+        self.driver = SimulatedDriver(self.folder, gpus)
+        self.cards, self.instances = self.driver.cards, self.driver.instances
         self._profiling_module = profiling_module
         self._process = None
-        self.driver_env = {
-            "LD_LIBRARY_PATH": str(self.folder),
-            "SIMULATED_GPUS": gpus,
-            "SIMULATED_FAULTS": str(self.folder / "faults"),
-        }
         self.settings = {"address": f"unix://{self.folder}/engine.sock"}
         if not REAL_DCGM:
             self.settings["bindings_dir"] = str(HERE / "stand_in")
@@ -66,7 +54,6 @@ class Engine:
         for stale in ("engine.sock", "engine.pid"):
             (self.folder / stale).unlink(missing_ok=True)
         if REAL_DCGM:
-            build_simulated_nvml(self.folder)
             command = [f"{REAL_DCGM}/bin/nv-hostengine", "-n", "-d", self.folder / "engine.sock"]
             command += ["--pid", self.folder / "engine.pid", "-f", self.folder / "engine.log"]
         else:
@@ -74,7 +61,7 @@ class Engine:
             command += ["--profiling-module"] if self._profiling_module else []
         self._process = subprocess.Popen(
             command,
-            env=os.environ | self.driver_env,
+            env=os.environ | (self.driver.env() if REAL_DCGM else {}),
             cwd=HERE.parents[1],
             stdout=subprocess.DEVNULL,
         )
@@ -95,14 +82,6 @@ class Engine:
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
-
-    def set_gpus(self, gpus):
-        """Only the stand-in follows a change."""
-        write_atomically(self.folder / "gpus", gpus.encode(), durable=False)
-
-    def set_faults(self, gpu, *, single_bit=0, double_bit=0, replays=0, xid=0):
-        line = f"{gpu} {single_bit} {double_bit} {replays} {xid}"
-        write_atomically(self.folder / "faults", line.encode(), durable=False)
 
     def client(self):
         """Another user of the engine."""
@@ -126,6 +105,11 @@ class Engine:
             except EngineError as error:
                 return error.status != _NO_SUCH_RECORD
         return True
+
+    def is_paused(self):
+        """Only the stand-in can tell."""
+        with self.client() as client:
+            return client.call("dcgmStandInIsPaused")
 
     def holdings(self, run_names):
         """The groups, field groups and job records of ours."""

@@ -1,11 +1,14 @@
 /* Simulated GPUs for a real nv-hostengine: as much of libnvidia-ml.so.1 as DCGM and jobgpu call.
  *
- * SIMULATED_GPUS lists the cards, such as "h100 h100:1,1,3 h100:4c2 a100": a model, then the slices
- * of each MIG instance. "4c2" is a 4-slice instance with two compute instances. Only h100 has GPM.
- * SIMULATED_FAULTS names a file with one line: GPU, single-bit, double-bit, replays, Xid.
+ * The file "gpus" beside the library lists the cards, such as "h100 h100:1,1,3 h100:4c2 a100": a
+ * model, then the slices of each MIG instance. "4c2" is a 4-slice instance with two compute
+ * instances. Only h100 has GPM. The file "faults" has one line: GPU, single-bit errors, double-bit
+ * errors, PCIe replays, Xid. It is read at every call.
  *
  * Every figure is constant and differs from device to device; simulated_gpus.py has the same ones.
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,8 +43,20 @@ static void add_instance(Device *card, u32 slices, u32 computes) {
     }
 }
 
+static FILE *open_beside_library(const char *name) {
+    Dl_info self;
+    char path[4096];
+    dladdr(profile_ids, &self);
+    int folder_length = strrchr(self.dli_fname, '/') - self.dli_fname;
+    snprintf(path, sizeof path, "%.*s/%s", folder_length, self.dli_fname, name);
+    return fopen(path, "r");
+}
+
 __attribute__((constructor)) static void read_cards(void) {
-    char *rest = strdup(getenv("SIMULATED_GPUS") ?: "h100");
+    char line[1024];
+    FILE *file = open_beside_library("gpus");
+    char *rest = fgets(line, sizeof line, file);
+    fclose(file);
     for (char *word; (word = strsep(&rest, " ")); card_count++) {
         Device *card = &cards[card_count];
         *card = (Device){.card = card, .index = card_count, .hopper = word[0] == 'h'};
@@ -54,7 +69,7 @@ __attribute__((constructor)) static void read_cards(void) {
 
 static Faults read_faults(void) {
     Faults f = {0};
-    FILE *file = fopen(getenv("SIMULATED_FAULTS") ?: "", "r");
+    FILE *file = open_beside_library("faults");
     if (!file) return f;
     if (fscanf(file, "%u %u %u %u %u", &f.gpu, &f.single_bit, &f.double_bit, &f.replays, &f.xid) != 5) f = (Faults){0};
     fclose(file);

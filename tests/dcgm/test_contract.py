@@ -207,7 +207,7 @@ def test_an_unknown_device_costs_no_other(start_engine, open_source):
 
 def test_a_bad_card_shows_at_the_prolog(start_engine, open_source):
     engine = start_engine("h100 h100")
-    engine.set_faults(1, double_bit=2)
+    engine.driver.set_faults(1, double_bit=2)
     source, (good, bad) = open_source(engine), (card.uuid for card in engine.cards)
     start(source, "jobgpu-1", good, bad)
     readings = source.read([good, bad], counters=True)
@@ -220,7 +220,7 @@ def test_xids_and_error_counts_reach_the_run_they_fell_in(start_engine, open_sou
     source, (other, uuid) = open_source(engine), (card.uuid for card in engine.cards)
     start(source, "jobgpu-1", other)
     start(source, "jobgpu-2", uuid)
-    engine.set_faults(1, single_bit=3, replays=5, xid=31)
+    engine.driver.set_faults(1, single_bit=3, replays=5, xid=31)
     reading = read_until(source, [uuid], lambda reading: reading.incidents, counters=True)[uuid]
     assert [(i.kind, i.code, i.serious) for i in reading.incidents] == [("xid", 31, False)]
     assert (reading.counters["ecc_corrected"], reading.counters["pcie_replays"]) == (3, 5)
@@ -234,12 +234,12 @@ def test_only_serious_xids_reach_every_instance_of_a_card(start_engine, open_sou
     engine = start_engine("h100:3,3")
     source, uuid = open_source(engine), engine.instances[0].uuid()
     start(source, "jobgpu-1", uuid)
-    engine.set_faults(0, xid=31)
+    engine.driver.set_faults(0, xid=31)
     with engine.client() as client:
         group = client.create_group("onlooker")
         client.on_group("dcgmGroupAddEntity", group, GPU, 0)
         wait_until(lambda: client.since(group, (230,), 0), "the first Xid")
-    engine.set_faults(0, xid=48)
+    engine.driver.set_faults(0, xid=48)
     reading = read_until(source, [uuid], lambda reading: reading.incidents, counters=True)[uuid]
     assert {(i.code, i.serious) for i in reading.incidents} <= {(48, True), (101, True)}
 

@@ -15,11 +15,6 @@ pytestmark = [
 ]
 
 
-def is_paused(engine):
-    with engine.client() as client:
-        return client.call("dcgmStandInIsPaused")
-
-
 def test_a_pause_is_a_gap_with_a_reason(start_engine, open_source):
     engine = start_engine("a100 a100", profiling_module=True)
     source, uuids = open_source(engine), [card.uuid for card in engine.cards]
@@ -28,7 +23,7 @@ def test_a_pause_is_a_gap_with_a_reason(start_engine, open_source):
 
     source.pause_profiling(True)
     start(source, "jobgpu-2", uuids[1])
-    assert is_paused(engine)
+    assert engine.is_paused()
     for reading in read_until(source, uuids, bool, counters=True).values():
         assert (reading.missing["sm_active"], reading.invalid) == ("paused_for_profiling", 0)
         assert reading.values["gpu_util"] == 0.9
@@ -45,16 +40,16 @@ def test_a_pause_is_renewed_on_a_restarted_engine(start_engine, open_source):
     engine.kill()
     engine.start()
     start(source, "jobgpu-1", engine.cards[0].uuid)
-    assert is_paused(engine)
+    assert engine.is_paused()
 
 
 def test_a_dead_readers_pause_is_lifted(start_engine, open_source, tmp_path, monkeypatch):
     monkeypatch.setattr("jobgpu.gpu.dcgm.source._INHERITED_PAUSE_S", 0.2)
     engine = start_engine("a100", profiling_module=True)
     let_a_reader_die(engine, tmp_path / "n1")
-    assert is_paused(engine)
+    assert engine.is_paused()
     source = open_source(engine)
-    wait_until(lambda: source.read([], counters=False) or not is_paused(engine), "a resume")
+    wait_until(lambda: source.read([], counters=False) or not engine.is_paused(), "a resume")
 
 
 def test_an_admins_own_pause_is_left_alone(start_engine, open_source):
@@ -66,7 +61,7 @@ def test_an_admins_own_pause_is_left_alone(start_engine, open_source):
     start(source, "jobgpu-1", uuid)
     reading = read_until(source, [uuid], lambda reading: reading.invalid)[uuid]
     assert reading.missing["sm_active"] == "no_data"
-    assert is_paused(engine)
+    assert engine.is_paused()
 
 
 def test_a_run_keeps_its_instance_when_the_others_are_renumbered(start_engine, open_source):
@@ -76,7 +71,7 @@ def test_a_run_keeps_its_instance_when_the_others_are_renumbered(start_engine, o
     start(source, "jobgpu-2", last.uuid())
     assert engine.groups()["jobgpu-1"] == [(GPU_INSTANCE, 1)]
 
-    engine.set_gpus("h100:0,2,3")
+    engine.driver.set_gpus("h100:0,2,3")
     readings = read_until(source, [middle.uuid(), last.uuid()], has_activity)
     for instance in (middle, last):
         assert readings[instance.uuid()].values["sm_active"] == approx(instance.sm_percent / 100)
