@@ -26,7 +26,7 @@ from jobgpu.report.table import Row
 from jobgpu.store.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunList, Sort
 
 _SCREEN_ROWS = 40
-_USUAL = "label user name state start devices gpu_hours idle_gpu_hours gpu_util sm_active"
+_USUAL = "label user name state start gpu_hours idle_gpu_hours coverage gpu_util sm_active"
 
 
 def _finding(text: str) -> str:

@@ -108,8 +108,12 @@ def _all_rows(config: Config, request: UsageRequest, page: Usage) -> Iterator[Us
 
 
 def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Row:
-    cells, keys = usage_cells(row, by), len(key_columns(by))
-    return ["Total", *[""] * (keys - 1), *cells[keys:]] if named else cells
+    cells = usage_cells(row, by)
+    if not named:
+        return cells
+    lacking = {*key_columns(by), *figure_columns(by)} - {*figure_columns(())}
+    pairs = zip(usage_columns(by), cells, strict=True)
+    return ["Total", *["" if column.name in lacking else cell for column, cell in pairs][1:]]
 
 
 def _usual(config: Config, request: UsageRequest) -> list[str]:

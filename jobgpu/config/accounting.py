@@ -62,4 +62,4 @@ class AccountingConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def zone(self) -> ZoneInfo:
         linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
-        return ZoneInfo(self.time_zone or linked or "UTC")
+        return ZoneInfo(self.time_zone or linked.replace("Etc/UTC", "UTC") or "UTC")

@@ -130,6 +130,8 @@ def _shown(columns: Sequence[Column], row: Row, zone: tzinfo) -> Iterator[str]:
     for column, value in zip(columns, row, strict=True):
         if value is None:
             yield "-" if _is_words(column) else units.UNKNOWN
+        elif value == "":
+            yield ""
         elif column.kind == "time":
             yield units.moment(value, zone)
         else:

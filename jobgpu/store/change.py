@@ -1,12 +1,13 @@
 """A change to runs, after which all that is derived from them is right again."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 
 from jobgpu.analysis.assess import assess
 from jobgpu.config import Config
+from jobgpu.model.run import Run
 from jobgpu.store.database import Database, transaction
 from jobgpu.store.excuses import load_excuses
 from jobgpu.store.figures import add_up_kinds, delete_figures, insert_figures
@@ -24,23 +25,29 @@ class Change:
     def __init__(self, db: Database, config: Config) -> None:
         self.db = db
         self.config = config
-        self.keys: set[int] = set()
+        self._touched: dict[int, Run | None] = {}
 
-    def touch(self, key: int) -> None:
-        """Call for each run that is inserted, changed or deleted, or whose records are."""
-        self.keys.add(key)
+    @property
+    def keys(self) -> Collection[int]:
+        return self._touched.keys()
+
+    def touch(self, key: int, stored: Run | None = None) -> None:
+        """Call for each run that is inserted, changed or deleted, or whose records are.
+
+        `stored` is the run with all its records, as this step leaves it. It saves reading it back.
+        """
+        self._touched[key] = stored
 
     def retire(self, keys: Iterable[int]) -> None:
         """Call before pruning runs, in place of `touch`: their hours stay in the totals."""
         retired = set(keys)
-        self._derive(retired & self.keys)
-        self.keys -= retired
+        self._derive(retired & self._touched.keys())
         for runs in _batches(retired):
             retract_from_totals(self.db, runs)
             add_to_totals(self.db, self.config, runs, pruned=True)
             delete_figures(self.db, runs)
 
-    def _derive(self, keys: set[int]) -> None:
+    def _derive(self, keys: Collection[int]) -> None:
         if not keys:
             return
         db, config = self.db, self.config
@@ -49,7 +56,8 @@ class Change:
             retract_from_totals(db, runs)
             delete_figures(db, runs)
             stored = db.execute(f"SELECT id FROM runs WHERE id {_LISTED}", runs[1]).fetchall()
-            assessed = ((key, assess(load_run(db, key), config, offers)) for (key,) in stored)
+            loaded = ((key, self._touched.pop(key) or load_run(db, key)) for (key,) in stored)
+            assessed = ((key, assess(run, config, offers)) for key, run in loaded)
             insert_figures(db, assessed, excuses)
             add_up_kinds(db, runs)
             add_to_totals(db, config, runs)
@@ -73,7 +81,8 @@ def rebuild(db: Database, config: Config, advance: Callable[[int], object] = int
     count = last = 0
     while keys := [key for (key,) in db.execute(_NEXT_RUNS, [last, _BATCH])]:
         with changing(db, config) as change:
-            change.keys.update(keys)
+            for key in keys:
+                change.touch(key)
         count, last = count + len(keys), keys[-1]
         advance(len(keys))
     with transaction(db):
@@ -87,7 +96,7 @@ def rebuild(db: Database, config: Config, advance: Callable[[int], object] = int
 _NEXT_RUNS = "SELECT id FROM runs WHERE id > ? ORDER BY id LIMIT ?"
 
 
-def _batches(keys: set[int]) -> Iterator[Condition]:
+def _batches(keys: Iterable[int]) -> Iterator[Condition]:
     ordered = sorted(keys)
     for start in range(0, len(ordered), _BATCH):
         yield f"run {_LISTED}", [msgspec.json.encode(ordered[start : start + _BATCH]).decode()]

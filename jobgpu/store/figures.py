@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from jobgpu.analysis.excuses import Excuse, excused_fraction
 from jobgpu.analysis.figures import HOUR_S
+from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
 from jobgpu.store.database import Database
 from jobgpu.store.measures import KIND_BITS, MEASURES, first_of
@@ -15,6 +16,7 @@ from jobgpu.store.select import Condition
 Row = tuple[Any, ...]
 TABLES = ("run_figures", "run_findings", "device_figures", "kind_figures")
 _KWH_J = 3.6e6
+_THROTTLE_COUNTERS = ("throttled_power_s", "throttled_thermal_s", "throttled_hardware_s")
 
 
 def insert_figures(
@@ -115,11 +117,7 @@ def _device_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[
             int(bool(summary.suspect)),
             bits,
             *_measures(device, fraction, simulated),
-            summary.counters.get("throttled_power_s", 0) / HOUR_S,
-            summary.counters.get("throttled_thermal_s", 0) / HOUR_S,
-            summary.counters.get("throttled_hardware_s", 0) / HOUR_S,
-            summary.counters.get("ecc_uncorrected", 0),
-            sum(incident.kind == "xid" for incident in summary.incidents),
+            *_health(device),
         )
 
 
@@ -147,4 +145,16 @@ def _measures(device: DeviceFigures, fraction: float, simulated: bool) -> Row:
         0.0 if device.energy_j is None else gpu_hours,
         energy_kwh * device.energy_estimated,
         gpu_hours * simulated,
+    )
+
+
+def _health(device: DeviceFigures) -> Row:
+    """In the order of `THROTTLING`, `KNOWN` and `EVENTS`."""
+    counters, incidents = device.summary.counters, device.summary.incidents
+    return (
+        *[counters.get(name, 0) / HOUR_S for name in _THROTTLE_COUNTERS],
+        0.0 if counters.keys().isdisjoint(_THROTTLE_COUNTERS) else device.device_hours,
+        device.device_hours * ("ecc_uncorrected" in counters),
+        counters.get("ecc_uncorrected", 0),
+        sum(incident.kind == "xid" and is_fault(incident) for incident in incidents),
     )

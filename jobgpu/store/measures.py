@@ -20,6 +20,8 @@ MEASURES = (
     "simulated_gpu_hours",
 )
 THROTTLING = ("throttled_power_hours", "throttled_thermal_hours", "throttled_hardware_hours")
+KNOWN = ("throttle_known_hours", "ecc_known_hours")
+"""The device-hours for which the card gave those counters: with none, a 0 there means unknown."""
 EVENTS = ("ecc_uncorrected", "xids")
 """Whole numbers, which go undivided to the period in which their run ends."""
 

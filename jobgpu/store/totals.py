@@ -14,6 +14,7 @@ from jobgpu.store.measures import (
     EVENTS,
     KIND_BITS,
     KIND_KEYS,
+    KNOWN,
     MEASURES,
     NODE_BITS,
     RUN_KEYS,
@@ -47,7 +48,7 @@ BY_FINDING = Totals(
     "finding_totals", (*BY_JOB.keys, "finding"), (*MEASURES, "gpu_hours_at_stake"), KIND_BITS
 )
 BY_DEVICE = Totals(
-    "device_totals", ("cluster", *DEVICE_KEYS), (*MEASURES, *THROTTLING, *EVENTS), NODE_BITS
+    "device_totals", ("cluster", *DEVICE_KEYS), (*MEASURES, *THROTTLING, *KNOWN, *EVENTS), NODE_BITS
 )
 ALL_TOTALS = (BY_JOB, BY_FINDING, BY_DEVICE)
 

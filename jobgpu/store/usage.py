@@ -17,7 +17,7 @@ from jobgpu.model.breakdown import PARTS, Breakdown
 from jobgpu.model.selection import Viewer
 from jobgpu.store.database import Database
 from jobgpu.store.marks import read_mark
-from jobgpu.store.measures import EVENTS, counting_bit
+from jobgpu.store.measures import EVENTS, THROTTLING, counting_bit
 from jobgpu.store.periods import covered_time, totals_zone
 from jobgpu.store.select import Condition, visible
 from jobgpu.store.totals import (
@@ -34,6 +34,7 @@ from jobgpu.store.totals import (
 _DECIMALS = 8
 _GPU_HOURS = f"({' + '.join(PARTS)})"
 _ENERGY = "CASE WHEN energy_gpu_hours > 0 THEN energy_kwh END"
+_IF_COUNTED = "CASE WHEN throttle_known_hours > 0 THEN {} END"
 _FORMULAS = {
     "jobs": "jobs",
     "gpu_hours": _GPU_HOURS,
@@ -43,7 +44,10 @@ _FORMULAS = {
     "gpu_util": "min(1.0, gpu_util_sum / gpu_util_hours)",
     "sm_active": "min(1.0, sm_active_sum / sm_active_hours)",
     "energy_kwh": _ENERGY,
-    "throttled_hours": "max(throttled_thermal_hours, throttled_hardware_hours)",
+    "throttled_hours": _IF_COUNTED.format("max(throttled_thermal_hours, throttled_hardware_hours)"),
+    **{name: _IF_COUNTED.format(name) for name in THROTTLING},
+    "ecc_uncorrected": "CASE WHEN ecc_known_hours + ecc_uncorrected > 0 THEN ecc_uncorrected END",
+    "xids": f"CASE WHEN {_GPU_HOURS} > unmeasured OR xids THEN xids END",
 }
 _PIECES = "SELECT " + ", ".join(
     f"json_extract(value, '$[{place}]') AS {name}"
@@ -102,6 +106,7 @@ class UsageQuery:
             self._viewer.sees_all
             and not (selection.users or selection.accounts)
             and not (selection.partitions or selection.states)
+            and not any(rate.qos for rate in self._accounting.rates)
             and set(self._keys) <= {*BY_DEVICE.keys, *TIME_KEYS}
         )
 
@@ -123,7 +128,7 @@ class UsageQuery:
         rates = self._accounting.rates
         qos = "qos" if "qos" in table_keys else "''"
         cost = f"cost_of(p.day, model, mig_profile, {qos}, {_GPU_HOURS}, device_hours)"
-        if not rates or ("node" in self._keys and any(rate.qos for rate in rates)):
+        if not rates:
             cost = "NULL"
         jobs = f"{counted} * (started + p.opens * carried) AS jobs"
         return ", ".join([*self._keys, *self._totals.measures, jobs, f"{cost} AS cost"])

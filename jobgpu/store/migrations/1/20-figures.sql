@@ -79,6 +79,8 @@ CREATE TABLE device_figures (
     throttled_power_hours REAL NOT NULL,
     throttled_thermal_hours REAL NOT NULL,
     throttled_hardware_hours REAL NOT NULL,
+    throttle_known_hours REAL NOT NULL,
+    ecc_known_hours REAL NOT NULL,
     ecc_uncorrected REAL NOT NULL,
     xids REAL NOT NULL,
     PRIMARY KEY (run, position)

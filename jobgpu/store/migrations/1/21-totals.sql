@@ -126,6 +126,8 @@ CREATE TABLE device_totals (
     throttled_power_hours REAL NOT NULL,
     throttled_thermal_hours REAL NOT NULL,
     throttled_hardware_hours REAL NOT NULL,
+    throttle_known_hours REAL NOT NULL,
+    ecc_known_hours REAL NOT NULL,
     ecc_uncorrected REAL NOT NULL,
     xids REAL NOT NULL,
     PRIMARY KEY (span, period, cluster, node, device, minor, model, mig_profile, first_of, pruned)

@@ -36,7 +36,7 @@ CREATE VIEW jobs AS SELECT
     gpu_util,
     sm_active,
     energy_kwh,
-    memory_peak_bytes,
+    CAST(memory_peak_bytes AS INTEGER) AS memory_peak_bytes,
     excused_fraction > 0 AS excused,
     estimated,
     suspect,
@@ -58,7 +58,7 @@ CREATE VIEW devices AS SELECT
     parent_uuid,
     share,
     source,
-    memory_peak_bytes,
+    CAST(memory_peak_bytes AS INTEGER) AS memory_peak_bytes,
     memory_total_bytes,
     tensor_active,
     power_w,
@@ -82,10 +82,10 @@ CREATE VIEW devices AS SELECT
     sm_active_hours,
     CASE WHEN energy_gpu_hours > 0 THEN energy_kwh END AS energy_kwh,
     simulated_gpu_hours,
-    throttled_power_hours,
-    throttled_thermal_hours,
-    throttled_hardware_hours,
-    ecc_uncorrected,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_power_hours END AS throttled_power_hours,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_thermal_hours END AS throttled_thermal_hours,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_hardware_hours END AS throttled_hardware_hours,
+    CASE WHEN ecc_known_hours + ecc_uncorrected > 0 THEN ecc_uncorrected END AS ecc_uncorrected,
     xids
 FROM device_figures;
 
@@ -149,10 +149,10 @@ CREATE VIEW daily_devices AS SELECT
     sm_active_hours,
     CASE WHEN energy_gpu_hours > 0 THEN energy_kwh END AS energy_kwh,
     simulated_gpu_hours,
-    throttled_power_hours,
-    throttled_thermal_hours,
-    throttled_hardware_hours,
-    ecc_uncorrected,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_power_hours END AS throttled_power_hours,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_thermal_hours END AS throttled_thermal_hours,
+    CASE WHEN throttle_known_hours > 0 THEN throttled_hardware_hours END AS throttled_hardware_hours,
+    CASE WHEN ecc_known_hours + ecc_uncorrected > 0 THEN ecc_uncorrected END AS ecc_uncorrected,
     xids
 FROM device_totals WHERE span = 'day';
 

@@ -1,0 +1,126 @@
+"""How fast and how large a big site's database is, with each command as a whole process.
+
+    python -m benchmarks.accounting FILE [--jobs 1000000] [--no-timelines]
+
+FILE is made by benchmarks.simulated_site if it does not exist, and is measured as it is otherwise.
+A million jobs need 8 GB, and ten million with no timelines 55 GB. Times are medians, with the file
+in the page cache and bytecode compiled, as after `pip install`.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from jobgpu.store.database import open_database
+
+JOBGPU = [sys.executable, "-m", "jobgpu"]
+SETTINGS = """[accounting]
+time_zone = "UTC"
+pue = 1.3
+grid_kg_co2_per_kwh = 0.3
+rates = [{model = "H100", per_gpu_hour = 2.5}, {model = "A100", per_gpu_hour = 1.2}]
+"""
+MAX_MB = 200
+MAX_DEVICE_ROW_BYTES = 3000
+# Each with its target in seconds, if it has one.
+CALLS = {
+    "--version": None,
+    "show {job}": 0.4,
+    "usage --by user --month 2025-06": 0.5,
+    "usage --by user --since 2025-01-01 --until 2026-01-01": 2.0,
+    "usage --by user --month 2025-06 --sort wasted -n 10": 1.0,
+    "usage --by account --month 2025-06": 1.0,
+    "list --finding fits_smaller_gpu --month 2025-06": 1.0,
+    "usage --by device --month 2025-06 --sort throttled -n 10": 1.0,
+    "usage --by user --since 2025-06-10T12:00 --until 2025-06-17T12:00": None,
+    "usage --by finding --since 2025-01-01 --until 2026-01-01": None,
+    "usage --by user,node --month 2025-06 -n 10": None,
+    "list": None,
+}
+EXPORTS = ("usage --by user,day --format csv", "list --month 2025-06 --format csv")
+
+
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+
+def environment(folder, database):
+    settings = Path(folder) / "config.toml"
+    settings.write_text(SETTINGS)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    ours = {"JOBGPU_CONFIG": settings, "JOBGPU_DB": database, "PYTHONPYCACHEPREFIX": folder}
+    return env | {name: str(value) for name, value in ours.items()}
+
+
+def run_once(command, env, output):
+    began = time.perf_counter()
+    with open(output, "wb") as file, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, env=env, stdout=file, stderr=errors)
+        _, status, used = os.wait4(process.pid, 0)
+        wall_s = time.perf_counter() - began
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed: {errors.read().decode()}")
+    return Cost(wall_s, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
+
+
+def measure(command, env, times, output=os.devnull):
+    """After one call that does not count."""
+    costs = [run_once(command, env, output) for _ in range(times + 1)][1:]
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def ensure_database(path, jobs, timelines=True):
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    if not path.exists():
+        options = ["--jobs", str(jobs), *([] if timelines else ["--no-timelines"])]
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.simulated_site", path, *options], check=True
+        )
+
+
+def describe(path):
+    with open_database(path) as db:
+        jobs, devices = db.execute("SELECT count(*), sum(devices) FROM run_figures").fetchone()
+        spans = dict(db.execute("SELECT span, count(*) FROM totals GROUP BY span"))
+        (users,) = db.execute("SELECT count(DISTINCT user) FROM totals").fetchone()
+    size = path.stat().st_size
+    print(f"SIMULATED: {jobs:,} jobs, {devices:,} device rows, {users:,} users")
+    print(f"{spans['day']:,} daily and {spans['month']:,} monthly totals")
+    print(f"{size / 1e9:.1f} GB, or {size / devices:,.0f} bytes a device row", end=" ")
+    print(f"(target {MAX_DEVICE_ROW_BYTES:,})\n")
+    return jobs
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--no-timelines", action="store_true", help="as after pruning them")
+    parser.add_argument("--times", type=int, default=5, help="how often to run each command")
+    arguments = parser.parse_args()
+    ensure_database(arguments.file, arguments.jobs, not arguments.no_timelines)
+    jobs = describe(arguments.file)
+    print("wall s   CPU s    MB  target")
+    with tempfile.TemporaryDirectory() as folder:
+        env = environment(folder, arguments.file)
+        for call, target_s in (CALLS | dict.fromkeys(EXPORTS)).items():
+            words = call.format(job=jobs // 2).split()
+            cost = measure([*JOBGPU, *words], env, 1 if call in EXPORTS else arguments.times)
+            met = target_s and cost.wall_s <= target_s and cost.peak_mb < MAX_MB
+            verdict = f"{target_s} s {'met' if met else 'MISSED'}" if target_s else ""
+            figures = f"{cost.wall_s:6.2f}  {cost.cpu_s:6.2f}  {cost.peak_mb:4.0f}"
+            print(f"{figures}  {verdict:13} jobgpu {' '.join(words)}", flush=True)
+    print(f"\nLoad average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+"""A database with a simulated year of a large site: 2,000 users, 300 nodes, 3 devices a job.
+
+1. Up to 4,000 model runs, spread over 2025, go through the real summariser and the real ingest.
+   They vary in length, size, device, behaviour and end state, and are labelled as simulated.
+2. SQL copies each one's rows until there are enough. A copy keeps its model's times and readings,
+   and gets its own id, nodes, QOS and user. Users submit in batches, and a few submit far more than
+   the rest. Inside a copy's compressed record the names stay the model's, so `jobgpu db rebuild`
+   moves its hours back to the model's nodes.
+3. The product's own statement adds up the totals, so they agree with the rows and are as many as
+   such jobs really give.
+4. Past a million jobs, all of that is repeated. The repeats are dealt out among three clusters,
+   whose totals are the first million's times their number of repeats.
+
+    python -m benchmarks.simulated_site FILE --jobs 1000000 [--no-timelines]
+"""
+
+import argparse
+import random
+import uuid
+from collections import Counter
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.config.accounting import AccountingConfig
+from jobgpu.model.device import mig_named
+from jobgpu.model.record import VERSION, Record
+from jobgpu.model.run import Run
+from jobgpu.model.summariser import Summariser
+from jobgpu.store.change import changing
+from jobgpu.store.database import open_database, transaction
+from jobgpu.store.figures import TABLES
+from jobgpu.store.offers import note_offers
+from jobgpu.store.runs import insert_run, save_record
+from jobgpu.store.totals import ALL_TOTALS, add_to_totals
+from tests.builders import IDLE, card
+from tests.recordings import steady_readings
+
+CONFIG = Config(accounting=AccountingConfig(time_zone="UTC"))
+YEAR_START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
+USERS = 2000
+MOST_MODELS = 4000
+MOST_DISTINCT = 1_000_000
+CLUSTERS = ("sim", "sim2", "sim3")
+NODES_A_PARTITION = 100
+
+# Each with its weight.
+MINUTES = {2: 10, 10: 15, 25: 20, 55: 20, 130: 15, 260: 10, 540: 6, 1300: 3, 4000: 1}
+SIZES = {1: 37, 2: 16, 4: 33, 8: 11, 16: 3}
+PARTITIONS = {"h100": 55, "a100": 37, "mig": 8}
+STATES = {"COMPLETED": 75, "FAILED": 10, "CANCELLED": 8, "TIMEOUT": 7}
+BEHAVIOURS = {
+    "training": 40,
+    "bf16_matmul": 10,
+    "memory_bound": 8,
+    "starved_training": 10,
+    "bursty": 8,
+    "one_sm_spin": 4,
+    "holds_memory": 6,
+    "stops early": 10,
+    "idle": 4,
+}
+READINGS = 400
+
+
+def pick(rng, weighted):
+    return rng.choices(list(weighted), list(weighted.values()))[0]
+
+
+@cache
+def summary_for(behaviour, minutes, variant):
+    """Noise makes each variant differ, or a record's devices would compress into one."""
+    rng = random.Random(f"{behaviour} {minutes} {variant}")
+    summariser, window_s = Summariser(device=card()), minutes * 60 / READINGS
+    for number in range(READINGS):
+        phase = behaviour
+        if behaviour == "stops early":
+            phase = "training" if number < READINGS / 2 else "holds_memory"
+        _, reading = rng.choice(steady_readings(IDLE if phase == "idle" else phase))
+        values = {name: value * rng.uniform(0.9, 1) for name, value in reading.values.items()}
+        summariser.add(replace(reading, values=values), (number + 1) * window_s, window_s)
+    return summariser.summary()
+
+
+def on_device(summary, partition, node, minor, timelines):
+    name = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(minor)).hex[:28]}{node}"
+    device = card(minor, uuid=name, model=f"NVIDIA {partition.upper()} 80GB")
+    if partition == "mig":
+        mig = mig_named("2g.20gb")
+        device = replace(device, model="NVIDIA H100 80GB", mig=mig, memory_total_bytes=20 << 30)
+    measured_s = summary.breakdown_s.measured
+    hot = node.endswith("7") and minor == 2
+    return replace(
+        summary,
+        device=device,
+        share=device.share,
+        gres_type=device.mig.profile if device.mig else partition,
+        counters={"throttled_thermal_s": hot * measured_s / 5, "ecc_uncorrected": 0.0},
+        timeline=summary.timeline if timelines else None,
+    )
+
+
+def model_run(rng, job_id, start, timelines=True):
+    partition, minutes, behaviour = pick(rng, PARTITIONS), pick(rng, MINUTES), pick(rng, BEHAVIOURS)
+    size = 1 if partition == "mig" else pick(rng, SIZES)
+    first_node = rng.randrange(NODES_A_PARTITION - 4)
+    nodes = [f"{partition[0]}{first_node + n:03}" for n in range(-(-size // 4))]
+    shared = {"cluster": "sim", "job_id": job_id, "start": start, "end": start + minutes * 60}
+    shared |= {"user": "u0000", "account": "a000", "partition": partition}
+    records = tuple(
+        Record(
+            version=VERSION,
+            id=f"{rng.getrandbits(128):032x}",
+            ending="epilog",
+            node=node,
+            slurm_start=start,
+            simulated=True,
+            summaries=tuple(
+                on_device(summary_for(behaviour, minutes, minor), partition, node, minor, timelines)
+                for minor in sorted(rng.sample(range(4), min(size, 4)))
+            ),
+            **shared,
+        )
+        for node in nodes
+    )
+    return Run(
+        name=f"simulated {behaviour}",
+        qos="normal",
+        state=pick(rng, STATES),
+        exit_code="0:0",
+        time_limit_s=minutes * 120,
+        node_count=len(nodes),
+        nodes=tuple(nodes),
+        gpus={records[0].summaries[0].gres_type: size},
+        cpus=8 * size,
+        cpu_time_s=minutes * 60 * 4 * size,
+        host_memory_bytes=size << 36,
+        host_memory_peak_bytes=size << 34,
+        reconciled=True,
+        records=records,
+        **shared,
+    )
+
+
+def store_models(path, count, timelines):
+    rng = random.Random(1)
+    starts = sorted(YEAR_START + rng.randrange(365 * 86400) for _ in range(count))
+    with open_database(path, write=True) as db, changing(db, CONFIG) as change:
+        for job_id, start in enumerate(starts, 1):
+            run = model_run(rng, job_id, start, timelines)
+            change.touch(key := insert_run(db, run))
+            for record in run.records:
+                save_record(db, key, record)
+                note_offers(db, record)
+
+
+def plan_copies(partitions, jobs):
+    """(id, model, user, account, QOS, node shift). A user keeps mostly to one partition and QOS."""
+    rng = random.Random(2)
+    user = 0
+    for number in range(jobs):
+        model = number * len(partitions) // jobs
+        if rng.random() < 1 / 5 or model != (number - 1) * len(partitions) // jobs:
+            home = list(PARTITIONS).index(partitions[model])
+            home = home if rng.random() < 0.9 else rng.randrange(3)
+            user = (int(USERS * rng.random() ** 2) // 3 * 3 + home) % USERS
+            qos = "high" if (user % 5 == 0) != (rng.random() < 0.05) else "normal"
+        shift = rng.randrange(NODES_A_PARTITION)
+        yield number + 1, model + 1, f"u{user:04}", f"a{user % 200:03}", qos, shift
+
+
+def copy_rows(db, table, source, changes):
+    """From the rows `t` of `source`, with some columns replaced."""
+    names = [row[1] for row in db.execute(f"PRAGMA main.table_info({table})")]
+    values = ", ".join(changes.get(name, f"t.{name}") for name in names)
+    db.execute(f"INSERT INTO main.{table} SELECT {values} FROM {source}")
+
+
+def copy_models(db, jobs):
+    partitions = [name for (name,) in db.execute("SELECT partition FROM models.runs ORDER BY id")]
+    db.execute("CREATE TEMP TABLE plan (id INTEGER PRIMARY KEY, model, user, account, qos, shift)")
+    db.conn.executemany("INSERT INTO plan VALUES (?,?,?,?,?,?)", plan_copies(partitions, jobs))
+    node = f"printf('%.1s%03d', node, (substr(node, 2) + shift) % {NODES_A_PARTITION})"
+    changes = {name: f"plan.{name}" for name in ("user", "account", "qos")}
+    changes |= {"run": "plan.id", "job_id": "plan.id", "node": node, "nodes": "'[]'"}
+    changes |= {"device": f"replace(device, node, {node})"}
+    changes |= {"record_id": "printf('%08x', plan.id) || substr(record_id, 9)"}
+    for table in ("runs", "records", *TABLES):
+        key = "id" if table == "runs" else "run"
+        source = f"plan CROSS JOIN models.{table} t ON t.{key} = plan.model"
+        copy_rows(db, table, source, changes | {"id": "plan.id" if key == "id" else "NULL"})
+    copy_rows(db, "offers", "models.offers t", {})
+    add_to_totals(db, CONFIG, ("1", []))
+
+
+def repeat_everything(db, jobs, times):
+    for turn in range(1, times):
+        moved = {name: f"t.{name} + {turn * jobs}" for name in ("run", "job_id")}
+        moved["cluster"] = f"'{CLUSTERS[turn % len(CLUSTERS)]}'"
+        moved["record_id"] = f"printf('%08x', t.run + {turn * jobs}) || substr(record_id, 9)"
+        for table in ("runs", "records", *TABLES):
+            key = "id" if table == "runs" else "run"
+            changes = moved | {"id": moved["job_id"] if key == "id" else "NULL"}
+            copy_rows(db, table, f"main.{table} t WHERE {key} <= {jobs}", changes)
+    repeats = Counter(CLUSTERS[turn % len(CLUSTERS)] for turn in range(times))
+    for totals in ALL_TOTALS if times > 1 else ():
+        sums = ("started", "carried", *totals.measures)
+        for cluster in list(repeats)[1:]:
+            changes = {name: f"{name} * {repeats[cluster]}" for name in sums}
+            source = f"main.{totals.table} t WHERE cluster = 'sim'"
+            copy_rows(db, totals.table, source, changes | {"cluster": f"'{cluster}'"})
+        scaled = ", ".join(f"{name} = {name} * {repeats['sim']}" for name in sums)
+        db.execute(f"UPDATE main.{totals.table} SET {scaled} WHERE cluster = 'sim'")
+
+
+def generate(path, jobs, timelines=True):
+    distinct = min(jobs, MOST_DISTINCT)
+    models = path.with_name(f"{path.name}.models")
+    try:
+        store_models(models, min(distinct, MOST_MODELS), timelines)
+        with open_database(path, write=True) as db:
+            for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -500000"):
+                db.execute(f"PRAGMA {pragma}")
+            db.attach("models", models)
+            with transaction(db):
+                copy_models(db, distinct)
+                repeat_everything(db, distinct, jobs // distinct)
+            db.execute("PRAGMA main.journal_mode = WAL")
+    finally:
+        models.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--jobs", type=int, default=MOST_DISTINCT)
+    parser.add_argument("--no-timelines", action="store_true", help="as after pruning them")
+    arguments = parser.parse_args()
+    if arguments.file.exists():
+        parser.error(f"{arguments.file} exists")
+    generate(arguments.file, arguments.jobs, not arguments.no_timelines)

@@ -1,0 +1,52 @@
+"""A small site for the accounting commands, which tests call as a person does."""
+
+import json
+from datetime import UTC, datetime
+
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from jobgpu.cli import main
+from jobgpu.config import load_config
+from jobgpu.model.run import run_of
+from jobgpu.store.change import changing
+from jobgpu.store.runs import insert_run, save_record
+from tests.builders import BUSY, record_of, summary_of
+
+
+def at(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+class Books:
+    def __init__(self, db, folder, monkeypatch):
+        self.db, self.settings, self.jobs = db, folder / "config.toml", 0
+        monkeypatch.setenv("JOBGPU_CONFIG", str(self.settings))
+        self.configure("")
+
+    def configure(self, accounting):
+        self.settings.write_text(f"[accounting]\ntime_zone = 'UTC'\n{accounting}")
+
+    def add(self, start="2025-03-10", hours=10, values=BUSY, summaries=(), node="n1", **facts):
+        """A run of alice's, with the next job id."""
+        self.jobs += 1
+        summaries = summaries or [summary_of((hours * 3600, values))]
+        record = record_of(*summaries, start=at(start), job_id=self.jobs, node=node)
+        with changing(self.db, load_config()) as change:
+            change.touch(key := insert_run(self.db, replace(run_of(record), **facts)))
+            save_record(self.db, key, record)
+
+    def run(self, *words, status=0, input=None):
+        result = CliRunner().invoke(main, words, input=input, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    def text(self, *words, status=0):
+        """All that it printed, on one line."""
+        return " ".join(self.run(*words, status=status).output.split())
+
+    def json(self, *words):
+        return json.loads(self.run(*words, "--format", "json").stdout)
+
+    def figures(self, names, *words):
+        return [tuple(row[name] for name in names.split()) for row in self.json(*words)]

@@ -1,0 +1,273 @@
+"""`usage`, `list`, `month` and `excuse`."""
+
+import csv
+import io
+from contextlib import nullcontext
+
+import pyarrow.parquet
+import pytest
+from msgspec.structs import replace
+
+from jobgpu.model.device import mig_named
+from jobgpu.model.reading import Incident
+from tests.accounting_site import Books
+from tests.builders import BUSY, IDLE, card, summary_of
+
+RATE = "[[accounting.rates]]\nper_gpu_hour = 2\n"
+HOSTILE = '=cmd|"/c calc"!A1\n\x1b[2J<b>*x*'
+
+
+@pytest.fixture
+def books(db, tmp_path, monkeypatch):
+    return Books(db, tmp_path, monkeypatch)
+
+
+def test_json_has_the_public_keys(books):
+    books.add()
+    (row,) = books.json("usage", "--by", "user")
+    expected = {"user": "alice", "jobs": 1, "gpu_hours": 10, "device_hours": 10}
+    expected |= {"idle_gpu_hours": 0, "unmeasured_gpu_hours": 0, "gpu_util": 1, "sm_active": 0.9}
+    expected |= {"energy_kwh": 6, "coverage": 1, "cost": None, "co2_kg": None}
+    assert {key: row[key] for key in expected} == expected
+    assert (row["breakdown"]["active"], row["breakdown"]["underused"]) == (9, 1)
+
+
+def test_unmeasured_hours_have_no_means_and_do_not_dilute_others(books):
+    books.add(gpus={"": 2})
+    books.add(values={}, hours=0, user="bob", gpus={"": 1}, end=1_741_600_800)
+    rows = books.figures("user coverage gpu_util energy_kwh", "usage")
+    assert rows == [("alice", 0.5, 1, 6), ("bob", 0, None, None)]
+    assert "Energy omits" in books.text("usage")
+
+
+def test_a_job_is_divided_at_a_months_edge(books):
+    books.add("2025-03-31T20:00")
+    rows = books.figures("month jobs gpu_hours", "usage", "--by", "month", "--total")
+    assert rows == [("2025-03", 1, 4), ("2025-04", 1, 6), (None, 1, 10)]
+    assert books.figures("gpu_hours", "usage", "--month", "2025-04") == [(6,)]
+    assert books.figures("gpu_hours", "usage", "--since", "2025-03-31T23:30") == [(6.5,)]
+
+
+def test_the_worst_waste_comes_first_and_the_total_ignores_the_limit(books):
+    books.add(hours=100)
+    books.add(values=IDLE, user="bob")
+    text = books.text("usage", "--sort", "wasted", "-n", "1")
+    assert "bob 1 10.0 10.0 10.0" in text
+    assert "Total 2 110" in text
+    assert "alice" not in text
+    assert "time zone UTC" in text
+
+
+def test_filters(books):
+    books.add(state="FAILED")
+    books.add(user="bob", account="chemistry", partition="big", cluster="other", state="TIMEOUT")
+    for option in ("-ubob,carol", "-Achemistry", "-rbig", "-Mother", "-sto"):
+        assert books.figures("user", "usage", option) == [("bob",)]
+        assert books.figures("user", "list", option) == [("bob",)]
+    assert books.json("usage", "--until", "2020-01-01") == []
+    assert "No GPU jobs" in books.text("usage", "-u", "x' OR 1 --")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "usage --by colour",
+        "usage --sort throttled",
+        "usage --columns nothing",
+        "usage --since soon",
+        "usage --since 1d --until 2d",
+        "usage --month this --since 1d",
+        "usage --state asleep",
+        "usage --limit 0",
+        "usage --user ,",
+        "list --finding nothing",
+        "list --nodes n[2-1]",
+        "month close 2025-13",
+        "excuse job 1",
+        "excuse job one --reason r",
+        "excuse window --since 1d --until 2d --reason r",
+        "sql",
+    ],
+)
+def test_a_wrong_call_exits_2(books, call):
+    assert "Error:" in books.text(*call.split(), status=2)
+
+
+def test_the_card_that_throttles_comes_first_and_an_unknown_one_last(books):
+    hour = summary_of((3600, BUSY))
+    incidents = tuple(Incident(kind="xid", message="Xid", code=code) for code in (13, 79))
+    books.add(
+        summaries=[
+            hour,
+            replace(hour, device=card(1), counters={"throttled_power_s": 3600}),
+            replace(
+                hour, device=card(2), counters={"throttled_thermal_s": 900}, incidents=incidents
+            ),
+        ]
+    )
+    call = ("usage", "--by", "device", "--sort", "throttled")
+    assert books.figures("minor throttled_hours xids", *call) == [
+        (2, 0.25, 1),
+        (1, 0, 0),
+        (0, None, 0),
+    ]
+    assert "n1 2 GPU-test-2" in books.text(*call)
+
+
+def test_the_most_specific_rate_of_each_day_applies(books):
+    books.configure(
+        """currency = "EUR"
+        pue = 1.5
+        grid_kg_co2_per_kwh = 0.2
+        rates = [
+            {model = "h100", per_gpu_hour = 2},
+            {model = "h100", per_gpu_hour = 3, since = 2025-03-11},
+            {model = "H100", qos = "high", per_gpu_hour = 10},
+            {mig_profile = "1g.10gb", per_device_hour = 0.5, since = 2025-03-12},
+            {model = "A10", per_gpu_hour = 1},
+        ]"""
+    )
+    books.add("2025-03-10T20:00")
+    books.add(user="bob", qos="high")
+    sliced = summary_of((36000, BUSY), device=card(mig=mig_named("1g.10gb")))
+    books.add("2025-03-20", user="carol", summaries=[sliced])
+    books.add(user="dave", summaries=[summary_of((3600, BUSY), device=card(model="NVIDIA A100"))])
+    rows = books.figures("cost unpriced_gpu_hours", "usage", "--sort", "user")
+    assert rows == [(4 * 2 + 6 * 3, 0), (100, 0), (5, 0), (None, 1)]
+    assert books.figures("cost", "usage", "--by", "node") == [(131,)]
+    assert books.figures("facility_energy_kwh co2_kg", "usage", "-ubob") == [(9, 1.8)]
+    assert "Cost is in EUR. No rate fits 1.0 GPU-hours" in books.text("usage")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("rates = [{model = 'H100'}]", "either per_gpu_hour or"),
+        ("rates = [{per_gpu_hour = -1}]", "per_gpu_hour"),
+        ("pue = nan", "pue"),
+    ],
+)
+def test_bad_settings_are_named(books, settings, message):
+    books.configure(settings)
+    assert message in books.text("usage", status=1)
+
+
+def test_a_late_record_is_an_adjustment_on_the_next_invoice(books):
+    figures = "account gpu_hours cost carried_cost due adjustment_gpu_hours adjustment_cost"
+    books.configure(RATE)
+    books.add()
+    closed = books.figures(figures, "month", "close", "2025-03")
+    assert closed == [("physics", 10, 20, 0, 20, 0, 0)]
+    books.configure(RATE.replace("2", "5"))
+    books.add("2025-03-20", hours=3)
+    books.add("2025-04-02", hours=1)
+    adjusted = [("physics", 10, 20, 0, 20, 3, 6)]
+    assert books.figures(figures, "month", "show", "2025-03") == adjusted
+    assert books.figures("uninvoiced_cost", "month", "list") == [(6,), (None,)]
+    assert "2025-03 is closed" in books.text("usage", "--month", "2025-03")
+    april = [("physics", 1, 5, 6, 11, 0, 0)]
+    assert books.figures(figures, "month", "show", "2025-04") == april
+    assert books.figures(figures, "month", "close", "2025-04") == april
+    assert books.figures(figures, "month", "show", "2025-03") == adjusted
+    assert books.figures("adjustment_cost uninvoiced_cost", "month", "list") == [(6, 0), (0, 0)]
+    assert books.json("month", "close", "2025-05") == []
+
+
+def test_a_month_closes_once_when_it_is_over_and_reopens_in_order(books):
+    books.add()
+    assert "not over" in books.text("month", "close", "this", status=1)
+    assert "not closed" in books.text("month", "reopen", "2025-03", status=1)
+    books.run("month", "close", "2025-03")
+    assert "closed already" in books.text("month", "close", "2025-03", status=1)
+    books.add()
+    books.run("month", "close", "2025-04")
+    assert "reopen it first" in books.text("month", "reopen", "2025-03", status=1)
+    books.run("month", "reopen", "2025-04")
+    books.run("month", "reopen", "2025-03")
+    assert books.figures("gpu_hours due", "month", "close", "2025-03") == [(20, None)]
+
+
+def test_an_excused_job_is_idle_and_charged_but_not_wasted(books):
+    figures = "idle_gpu_hours wasted_gpu_hours excused_gpu_hours cost"
+    books.configure(RATE)
+    books.add(values=IDLE)
+    assert "covers 1 run" in books.text("excuse", "job", "1", "--reason", "a benchmark")
+    assert books.figures(figures, "usage") == [(10, 0, 10, 20)]
+    assert books.figures("gpu_hours_at_stake", "usage", "--by", "finding") == [(0,)]
+    books.add("2025-09-01", values=IDLE, user="bob", job_id=1)
+    assert books.figures("user excused", "list") == [("bob", False), ("alice", True)]
+    assert books.figures("id job reason", "excuse", "list") == [(1, "1", "a benchmark")]
+    books.run("excuse", "remove", "1")
+    assert books.figures(figures, "usage", "-ualice") == [(10, 10, 0, 20)]
+    assert "no excuse 1" in books.text("excuse", "remove", "1", status=1)
+    assert "no run" in books.text("excuse", "job", "99", "--reason", "r", status=1)
+
+
+def test_an_outage_excuses_its_hours_once_and_on_its_nodes_only(books):
+    books.add(values=IDLE)
+    for since, until in (("01:00", "04:00"), ("03:00", "05:00")):
+        window = ("--since", f"2025-03-10T{since}", "--until", f"2025-03-10T{until}")
+        books.run("excuse", "window", *window, "--nodes", "n[1-2]", "--reason", "storage down")
+    books.add(values=IDLE, node="n2")
+    books.add(values=IDLE, node="n3")
+    rows = books.figures("node wasted_gpu_hours", "usage", "--by", "node", "--sort", "node")
+    assert rows == [("n1", 6), ("n2", 6), ("n3", 10)]
+
+
+def test_list_pages_sorts_and_filters(books):
+    for day in range(1, 6):
+        books.add(f"2025-03-0{day}", hours=day, values=IDLE if day == 2 else BUSY, node=f"n{day}")
+
+    def labels(*words):
+        return "".join(label for (label,) in books.figures("label", "list", *words))
+
+    assert labels() == "54321"
+    assert labels("-n2", "--page", "2") == "32"
+    assert labels("--sort", "wasted", "-n1") == labels("--finding", "never_used") == "2"
+    assert labels("--sort", "gpu_hours", "--reverse", "--nodes", "n[2-4]") == "234"
+    assert labels("--since", "2025-03-02T01:00", "--until", "2025-03-04") == "32"
+    assert "add --page 2" in books.text("list", "-n2")
+    assert "--page" not in books.text("list", "-n5")
+    assert books.json("list")[0]["start"] == "2025-03-05T00:00:00Z"
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_exports_longer_than_a_page_are_whole(books, monkeypatch, local):
+    for number in range(7):
+        books.add(user=f"user{number}")
+    calls = [("usage",), ("usage", "-n5"), ("list",), ("list", "--sort", "gpu_util", "-n5")]
+    whole = [books.json(*call) for call in calls]
+    monkeypatch.setattr("jobgpu.queries.usage.PAGE_ROWS", 2)
+    monkeypatch.setattr("jobgpu.cli.listing.PAGE_ROWS", 2)
+    if not local:
+        monkeypatch.setattr("jobgpu.cli.usage.local_context", lambda config: nullcontext())
+    assert [books.json(*call) for call in calls] == whole
+    assert list(map(len, whole)) == [7, 5, 7, 5]
+
+
+def test_a_name_stays_text_in_every_format(books):
+    books.add(name=HOSTILE, array_job_id=7, array_task_id=0)
+    assert books.figures("label name", "list") == [("7_0", HOSTILE)]
+    (row,) = csv.DictReader(io.StringIO(books.run("list", "--format", "csv").stdout))
+    assert row["name"] == "'" + HOSTILE.replace("\x1b", r"\x1b")
+    for format, lines in (("text", 2), ("markdown", 3)):
+        table = books.run("list", "--format", format).stdout.split("\n\n")[0]
+        assert len(table.splitlines()) == lines
+        assert "\x1b" not in table
+    assert "<b>" not in table
+    assert r"cmd\|" in table
+
+
+def test_parquet_keeps_its_types_even_with_no_values(books):
+    books.add()
+
+    def table(*words):
+        data = books.run(*words, "--format", "parquet").stdout_bytes
+        return pyarrow.parquet.read_table(io.BytesIO(data))
+
+    assert table("usage", "--columns", "user,jobs,cost").to_pylist() == [
+        {"user": "alice", "jobs": 1, "cost": None}
+    ]
+    assert table("list").to_pylist()[0]["start"].isoformat() == "2025-03-10T00:00:00+00:00"
+    assert table("list", "-unobody").schema == table("list").schema
+    assert table("sql", "SELECT 1 a, 0.5 b, 'x' c").to_pylist() == [{"a": 1, "b": 0.5, "c": "x"}]

@@ -1,0 +1,70 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobgpu.cli.dates import parse_month, parse_time
+
+OSLO = ZoneInfo("Europe/Oslo")
+NOW = datetime(2026, 1, 15, 12, 30, tzinfo=OSLO).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("text", "local"),
+    [
+        ("2026-01-02", "2026-01-02 00:00"),
+        ("2026-1-2", "2026-01-02 00:00"),
+        ("20260102", "2026-01-02 00:00"),
+        ("2026-07", "2026-07-01 00:00"),
+        ("2026-W03", "2026-01-12 00:00"),
+        ("2026-01-02T03:04:05", "2026-01-02 03:04:05"),
+        (" 2026-01-02 03:04 ", "2026-01-02 03:04"),
+        ("2026-01-02T03:04:05Z", "2026-01-02 04:04:05"),
+        ("2026-01-02T03:04-05:00", "2026-01-02 09:04"),
+        ("0102", "2026-01-02 00:00"),
+        ("010225", "2025-01-02 00:00"),
+        ("01/02", "2026-01-02 00:00"),
+        ("01.02.25", "2025-01-02 00:00"),
+        ("01/02/25-14:00", "2025-01-02 14:00"),
+        ("09:15", "2026-01-15 09:15"),
+        ("9:15 PM", "2026-01-15 21:15"),
+        ("12:00am", "2026-01-15 00:00"),
+        ("noon", "2026-01-15 12:00"),
+        ("Today", "2026-01-15 00:00"),
+        ("yesterday", "2026-01-14 00:00"),
+        ("now", "2026-01-15 12:30"),
+        ("now-60", "2026-01-15 12:29"),
+        ("now-2hours", "2026-01-15 10:30"),
+        ("now+1week", "2026-01-22 12:30"),
+        ("7d", "2026-01-08 12:30"),
+        ("90m", "2026-01-15 11:00"),
+    ],
+)
+def test_times_are_read_in_the_sites_zone(text, local):
+    expected = datetime.fromisoformat(local).replace(tzinfo=OSLO)
+    assert parse_time(text, NOW, OSLO) == expected.timestamp()
+
+
+@pytest.mark.parametrize(
+    "text", ["", "soon", "7", "2026", "31/12", "25:00", "3months", "9999-01-01"]
+)
+def test_what_is_no_time_is_refused_with_examples(text):
+    with pytest.raises(ValueError, match="write it as"):
+        parse_time(text, NOW, OSLO)
+
+
+@given(st.text("0123456789-+/.:TZ dnow", max_size=24))
+def test_any_text_gives_a_usable_time_or_a_refusal(text):
+    try:
+        assert 0 <= parse_time(text, NOW, OSLO) < 1e10
+    except ValueError as error:
+        assert "is no time" in str(error)
+
+
+def test_months():
+    months = [parse_month(text, NOW, OSLO) for text in ("this", "LAST", "2026-3")]
+    assert months == ["2026-01", "2025-12", "2026-03"]
+    with pytest.raises(ValueError, match="no month"):
+        parse_month("2026-13", NOW, OSLO)

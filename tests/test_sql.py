@@ -1,0 +1,104 @@
+"""`jobgpu sql`, and the views and recipes that its page promises."""
+
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from jobgpu.errors import JobgpuError
+from jobgpu.queries.sql import SQL
+from jobgpu.store.console import reading
+from tests.accounting_site import Books
+from tests.builders import BUSY, IDLE, card, summary_of
+
+PAGE = (Path(__file__).parents[1] / "docs" / "sql.md").read_text()
+RECIPES = re.findall(r"### ([^\n]+)\n+```sql\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def books(db, tmp_path, monkeypatch):
+    return Books(db, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(("title", "recipe"), RECIPES, ids=[title for title, _ in RECIPES])
+def test_each_recipe_finds_what_it_looks_for(books, title, recipe):
+    books.configure("rates = [{per_gpu_hour = 2}]")
+    now = (datetime.now(UTC) + timedelta(minutes=1)).isoformat()
+    books.add()
+    books.run("month", "close", "2025-03")
+    books.add(now, values=IDLE, interactive=True, state="TIMEOUT")
+    books.add(now, values=BUSY | {"gpu_util": 0.1, "sm_active": 0.05, "memory_used_bytes": 2e9})
+    hot = replace(summary_of((36000, BUSY)), counters={"throttled_thermal_s": 9000})
+    books.add(now, summaries=[hot, summary_of((36000, IDLE), device=card(1))], gpus={"": 3})
+    assert books.json("sql", recipe), title
+
+
+def test_the_page_has_every_view_and_column(books):
+    found = {}
+    for view, column in books.figures("view column", "sql", "--views"):
+        found.setdefault(view, set()).add(column)
+    sections = dict(re.findall(r"### `?([\w ]+?)`?\n(.*?)(?=\n#)", PAGE, re.DOTALL))
+
+    def columns(title):
+        cells = re.findall(r"^\| (.*?) \|", sections[title], re.MULTILINE)
+        shared = [columns(cell) for cell in cells if cell in sections]
+        return set(re.findall(r"`(\w+)`", " ".join(cells))).union(*shared)
+
+    assert found == {view: columns(view) for view in sections if view.islower()}
+    assert len(RECIPES) >= 8
+
+
+def test_the_views_agree_with_usage(books):
+    books.add("2025-03-31T20:00", gpus={"": 2})
+    for view in ("jobs", "devices", "daily_usage", "daily_devices"):
+        sums = books.json("sql", f"SELECT sum(gpu_hours) h, sum(energy_kwh) e FROM {view}")
+        assert sums == [pytest.approx({"h": 20, "e": 6})]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM runs",
+        "WITH x AS (SELECT 1) DELETE FROM runs RETURNING id",
+        "DROP VIEW jobs",
+        "CREATE TEMP TABLE t (x)",
+        "PRAGMA query_only = OFF",
+        "PRAGMA user_version = 9",
+        "ATTACH '{folder}/other.db' AS other",
+        "VACUUM INTO '{folder}/other.db'",
+        "BEGIN EXCLUSIVE",
+        "SELECT 1; DELETE FROM runs",
+    ],
+)
+def test_nothing_is_written(books, tmp_path, statement):
+    books.add()
+    message = books.text("sql", statement.format(folder=tmp_path), status=1)
+    assert "read-only" in message or "one statement" in message
+    assert books.figures("n", "sql", "SELECT count(*) n FROM jobs") == [(1,)]
+    assert not (tmp_path / "other.db").exists()
+
+
+def test_odd_values_and_names_survive(books):
+    query = "SELECT 1 a, 2 a, x'ff00' 'b.c', 1e999 d"
+    assert books.json("sql", query) == [{"a": 1, "a_": 2, "b.c": "ff00", "d": None}]
+    assert books.run("sql", "-", "--format", "csv", input="SELECT '-1' a, -1 b").stdout == (
+        "a,b\n'-1,-1\n"
+    )
+    assert "--views" in books.text("sql", "SELECT * FROM absent", status=1)
+
+
+def test_the_collector_takes_it_from_admins_only_and_for_a_limited_time(db):
+    assert SQL.admin_only
+    endless = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT count(*) FROM n"
+    with pytest.raises(JobgpuError, match=r"passed 0\.01 s"), reading(db, endless, 0.01):
+        pass
+
+
+def test_sqlite_utils_reads_the_views(books, config):
+    books.add()
+    command = [sys.executable, "-m", "sqlite_utils", "rows", config.database, "jobs", "-c", "user"]
+    assert "alice" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
