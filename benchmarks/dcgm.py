@@ -75,6 +75,8 @@ def hooks(jobs, gpus):
         for job in range(1, jobs + 1):
             node.records(job)  # its delivery is not to be timed as part of anybody's hook
             prolog_ms = timed_ms(node.prolog, job, uuids)
+            if not ours.has_record(f"jobgpu-{job}"):
+                raise click.ClickException("the prolog returned without starting DCGM's job stats")
             time.sleep(0.2)
             times["jobgpu"].append(prolog_ms + timed_ms(node.epilog, job))
             node.records(job + 1)
@@ -86,11 +88,10 @@ def hooks(jobs, gpus):
                 time.sleep(0.2)
                 epilog_ms = timed_ms(dcgmi_hook, theirs, DCGMI_EPILOG, job, uuids, health)
                 times[name].append(prolog_ms + epilog_ms)
-        sources = Counter(s.source for r in node.records(jobs + 1).values() for s in r.summaries)
     for name, values in times.items():
         low, median, high = statistics.quantiles(values)
         click.echo(f"{name}: median {median:.0f} ms, quartiles {low:.0f} to {high:.0f}")
-    click.echo(f"a prolog that starts the agent: {cold_ms:.0f} ms; sources: {dict(sources)}")
+    click.echo(f"a prolog that starts the agent: {cold_ms:.0f} ms")
 
 
 @main.command()
@@ -156,13 +157,15 @@ def mig(seconds, nvml):
 def outage(freeze):
     """A job whose engine is away for its middle 10 s."""
     with Engine("h100") as engine, Node(engine) as node:
+        node.prolog(0, {0: engine.cards[0].uuid})  # so that starting the agent is not counted
+        node.epilog(0)
         node.prolog(1, {0: engine.cards[0].uuid})
         for change in (engine.freeze, engine.thaw) if freeze else (engine.kill, engine.start):
             time.sleep(10)
             change()
         time.sleep(10)
         node.epilog(1)
-        record = node.records(1)[1]
+        record = node.records(2)[1]
         wait_until(lambda: not engine.holdings(["jobgpu-1"]), "the engine to hold nothing")
     (summary,), elapsed_s = record.summaries, record.end - record.start
     click.echo(f"{elapsed_s:.1f} s, by source {summary.sources_s}")

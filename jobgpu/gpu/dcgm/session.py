@@ -60,8 +60,8 @@ class Session:
         self._paused: bool | None = None if notes.paused else False
 
     def devices(self) -> list[Device]:
-        self._survey()
-        return [place.device for place in self._known.values()]
+        places = read_places(self._connection, read_instances(self._connection))
+        return [place.device for place in places.values()]
 
     def follow(self, runs: Mapping[str, Run], paused: bool, now_s: float) -> None:
         while self._leftovers:
