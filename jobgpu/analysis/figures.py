@@ -31,6 +31,9 @@ def figures_of(run: Run) -> Figures:
     missing_nodes = [node for node in run.nodes if node not in reported_nodes] if unreported else []
     nodes = cycle(missing_nodes or (run.nodes if len(run.nodes) == 1 else [None]))
     devices += [_device_figures(summary, next(nodes), elapsed_s, 0, 0) for summary in unreported]
+    if run.state == "NODE_FAIL" or any(device.summary.card_failed for device in devices):
+        # The other devices wait for a dead one, so none of the idling is the user's doing.
+        devices = [replace(device, wasted_gpu_hours=0.0) for device in devices]
     energies = [device.energy_j for device in devices if device.energy_j is not None]
     return Figures(
         devices=tuple(devices),

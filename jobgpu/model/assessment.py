@@ -19,7 +19,8 @@ class Use(Struct, frozen=True, kw_only=True):
     breakdown: Breakdown
     """In GPU-hours."""
     wasted_gpu_hours: float
-    """Idle hours that can be held against the user: on suspect readings, only `empty`."""
+    """Idle hours that can be held against the user: on suspect readings only `empty`, and none
+    where the hardware failed."""
     gpu_util: float | None
     gpu_util_hours: float
     """The GPU-hours over which `gpu_util` is the mean: its weight in any total."""

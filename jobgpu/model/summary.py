@@ -87,6 +87,11 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
         stands_in = "gpu_util" not in self.metrics and "graphics_active" in self.metrics
         return "graphics_active" if stands_in else "gpu_util"
 
+    @property
+    def card_failed(self) -> bool:
+        serious = any(incident.serious for incident in self.incidents)
+        return serious or self.counters.get("ecc_uncorrected", 0) > 0
+
     def mean(self, name: str) -> float | None:
         return self.metrics[name].mean if name in self.metrics else None
 

@@ -111,7 +111,6 @@ class Agent:
             return None
 
     def _act_on(self, event: Event) -> None:
-        now_s = self._clock.uptime_s()
         if event.kind == "epilog":
             ending = [run for run in self.runs if run.job.job_id == event.job.job_id]
             self._lifecycle.epilog(event)
@@ -120,9 +119,11 @@ class Agent:
                 self._upkeep.drain_if_broken(ended)
         elif run := self._lifecycle.prolog(event):
             checkpoints.save(self.files, run)
+            now_s = self._clock.uptime_s()
             first_s = now_s + min(FIRST_SNAPSHOT_S, self.config.agent.snapshot_interval_s)
             if len(self.runs) == 1:
-                self._due_s |= {"tick": now_s + INTERVAL_S, "snapshot": first_s}
+                # DCGM samples a second after the start too, and its sample should come first.
+                self._due_s |= {"tick": now_s + 1.1 * INTERVAL_S, "snapshot": first_s}
             self._due_s["snapshot"] = min(self._due_s["snapshot"], first_s)
             self._write_mapping()
 

@@ -58,6 +58,10 @@ class Gpm:
             self._result = ({}, dict.fromkeys(FIELDS, reason_for(error.value)))
         return self._result
 
+    def skip(self) -> None:
+        """Another source has covered the time since the last sample."""
+        self._sampled_s, self._result = None, ({}, {})
+
     def _sample(self) -> None:
         self._samples.reverse()
         if self._instance_id is None:

@@ -8,10 +8,10 @@ import pynvml
 from jobgpu.gpu.nvml.gpm import FIELDS, Gpm
 from jobgpu.gpu.nvml.inventory import Found, memory_of
 from jobgpu.gpu.nvml.probes import Probes, optional
+from jobgpu.gpu.nvml.util_buffer import UtilBuffer
 from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED
 from jobgpu.model.reading import Incident, Process, Reading
 
-_BUFFER_STEP_S = 0.25  # the driver adds a sample of GPU-Util five times a second
 _VIOLATIONS = {
     "throttled_power_s": pynvml.NVML_PERF_POLICY_POWER,
     "throttled_thermal_s": pynvml.NVML_PERF_POLICY_THERMAL,
@@ -28,10 +28,7 @@ class Watch:
         self.device, self._handle, self._card = found
         self.incidents: list[Incident] = []
         self._probes = Probes()
-        self._util_stamp_us = 0
         self._process_stamp_us = int(time.time() * 1e6)
-        self._util: float | None = None
-        self._util_at_s = now_s
         mig = self.device.mig
         instance_id = mig.gpu_instance_id if mig else None
         self._gpm: Gpm | None = (
@@ -41,15 +38,16 @@ class Watch:
             self._gpm.read(now_s)
         if mig:
             self._probes.reasons |= dict.fromkeys(("gpu_util", "memory_util"), NOT_SUPPORTED)
-        else:
-            self._new_util_samples()
+        self._buffer = None if mig else UtilBuffer(self._card, self._probes, time.time())
 
     def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
-        values = self._plain_values(now_s)
+        values = self._plain_values()
         missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
         if self._gpm and gpm:
             profiled, missing = self._gpm.read(now_s)
             values |= profiled
+        elif self._gpm:
+            self._gpm.skip()
         reasons = self._probes.reasons | missing
         processes = self._processes()
         if self._probes.lost:
@@ -70,14 +68,14 @@ class Watch:
         if self._gpm:
             self._gpm.close()
 
-    def _plain_values(self, now_s: float) -> dict[str, float]:
+    def _plain_values(self) -> dict[str, float]:
         ask, card = self._probes.ask, self._card
         rates = ask("memory_util", pynvml.nvmlDeviceGetUtilizationRates, card)
         memory = ask("memory_used_bytes", memory_of, self._handle)
         power_mw = ask("power_w", pynvml.nvmlDeviceGetPowerUsage, card)
         sensor, clock = pynvml.NVML_TEMPERATURE_GPU, pynvml.NVML_CLOCK_SM
         values = {
-            "gpu_util": None if self.device.mig else self._gpu_util(now_s, rates),
+            "gpu_util": self._gpu_util(rates),
             "memory_util": None if rates is None else rates.memory / 100,
             "memory_used_bytes": None if memory is None else memory.used,
             "power_w": None if power_mw is None else power_mw / 1000,
@@ -86,25 +84,9 @@ class Watch:
         }
         return {name: value for name, value in values.items() if value is not None}
 
-    def _gpu_util(self, now_s: float, rates: Any) -> float | None:
-        """The mean of the driver's samples since the last read: a poll would miss most of them."""
-        if samples := self._new_util_samples():
-            self._util, self._util_at_s = sum(samples) / len(samples) / 100, now_s
-        elif self._util is None or now_s - self._util_at_s > _BUFFER_STEP_S:
-            return None if rates is None else float(rates.gpu / 100)
-        return self._util
-
-    def _new_util_samples(self) -> list[int]:
-        kind, since_us = pynvml.NVML_GPU_UTILIZATION_SAMPLES, self._util_stamp_us
-        answer = self._probes.ask(
-            "gpu_util", pynvml.nvmlDeviceGetSamples, self._card, kind, since_us
-        )
-        samples = [sample for sample in answer[1] if sample.timeStamp > since_us] if answer else []
-        if samples:
-            self._util_stamp_us = max(sample.timeStamp for sample in samples)
-        elif since_us > time.time() * 1e6:  # the stamps follow the wall clock, which stepped back
-            self._util_stamp_us = int(time.time() * 1e6)
-        return [sample.sampleValue.uiVal for sample in samples]
+    def _gpu_util(self, rates: Any) -> float | None:
+        buffered = self._buffer.mean(time.time()) if self._buffer else None
+        return buffered if buffered is not None or rates is None else float(rates.gpu / 100)
 
     def _processes(self) -> tuple[Process, ...] | None:
         ask, handle = self._probes.ask, self._handle

@@ -1,0 +1,50 @@
+"""Calling installed hooks as Slurm does, and reading what the agent's processes cost."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from jobgpu.config import load_config
+from jobgpu.node.layout import NodeFiles
+from jobgpu.node.process import agent_pid
+
+NODE = "bench"
+
+
+def call_hook(folder, kind, job_id, gpus="0"):
+    """Returns the seconds that it took."""
+    env = {
+        "SLURM_JOB_ID": str(job_id),
+        "SLURM_JOB_USER": "alice",
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_COMMENT": "jobgpu:no-report",
+        "SLURM_CLUSTER_NAME": "bench",
+        "SLURMD_NODENAME": NODE,
+    }
+    start = time.perf_counter()
+    subprocess.run(
+        Path(folder, kind), env=env | ({"SLURM_JOB_GPUS": gpus} if gpus else {}), check=True
+    )
+    return time.perf_counter() - start
+
+
+def node_files(folder):
+    return NodeFiles(Path(load_config(Path(folder, "config.toml")).state_dir) / NODE)
+
+
+def agent_pids(folder):
+    agent = agent_pid(node_files(folder))
+    children = subprocess.run(["pgrep", "-P", str(agent)], capture_output=True, text=True)
+    return [agent, *map(int, children.stdout.split())]
+
+
+def cpu_s(pids):
+    """With that of their children that have ended, such as those that deliver."""
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def pss_mb(pids):
+    lines = [line for pid in pids for line in Path(f"/proc/{pid}/smaps").read_text().splitlines()]
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) * 1024 / 1e6

@@ -1,0 +1,74 @@
+"""How much the agent slows a job, and the CPU that it takes, on a real GPU.
+
+Give it a folder made by `jobgpu install --dir`, with a state_dir of its own. One process runs the
+loop throughout, while the hooks start and end a job around every other stretch.
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from statistics import mean, stdev
+
+from workloads import WORKLOADS, repeat
+
+sys.path.append(str(Path(__file__).parents[1]))
+from agents import agent_pids, call_hook, cpu_s, node_files, pss_mb
+
+from jobgpu.node.process import stop_agent
+
+
+def speed(step, seconds, folder, job_id):
+    if folder:
+        call_hook(folder, "prolog", job_id)
+    repeat(step, 0.3)
+    steps_s = repeat(step, seconds)
+    if folder:
+        call_hook(folder, "epilog", job_id)
+    return steps_s
+
+
+def compare(name, folder, pairs, seconds):
+    step = WORKLOADS[name]()
+    repeat(step, 4)
+    slowdowns = []
+    for pair in range(pairs):
+        order = (folder, None) if pair % 2 else (None, folder)
+        speeds = {each: speed(step, seconds, each, 1 + pair) for each in order}
+        slowdowns.append(100 * (1 - speeds[folder] / speeds[None]))
+    margin = 2 * stdev(slowdowns) / pairs**0.5
+    print(
+        f"{name}: slowed by {mean(slowdowns):.2f} % ± {margin:.2f} (two standard errors, "
+        f"{pairs} pairs from {min(slowdowns):.2f} to {max(slowdowns):.2f})"
+    )
+
+
+def cost(folder, seconds):
+    call_hook(folder, "prolog", 1000)
+    time.sleep(8)
+    pids = agent_pids(folder)
+    before_s = cpu_s(pids)
+    time.sleep(seconds)
+    used_s = cpu_s(pids) - before_s
+    print(f"{folder}: {100 * used_s / seconds:.2f} % of a core, {pss_mb(pids):.0f} MB")
+    call_hook(folder, "epilog", 1000)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--pairs", type=int, default=12)
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--cpu-seconds", type=float, default=120)
+    options = parser.parse_args()
+    try:
+        for name in ("steady", "tiny_kernels") if options.pairs else ():
+            compare(name, options.folder, options.pairs, options.seconds)
+        if options.cpu_seconds:
+            cost(options.folder, options.cpu_seconds)
+    finally:
+        stop_agent(node_files(options.folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""PyTorch loads for the benchmarks on a real GPU: `python workloads.py NAME SECONDS`.
+
+The first five are like the recordings on which the thresholds of the findings were set. The
+`unseen_` ones are other programs, and have had no part in that.
+"""
+
+import sys
+import time
+
+import torch
+from torch import nn
+
+BF16 = {"device": "cuda", "dtype": torch.bfloat16}
+
+
+def train(model, batch, pause_s=0.0):
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step():
+        time.sleep(pause_s)
+        optimiser.zero_grad()
+        model(batch).float().square().mean().backward()
+        optimiser.step()
+
+    return step
+
+
+def resnet(pause_s=0.0):
+    from torchvision.models import resnet50
+
+    model = resnet50().to(**BF16, memory_format=torch.channels_last)
+    batch = torch.randn(128, 3, 224, 224, **BF16).to(memory_format=torch.channels_last)
+    return train(model, batch, pause_s)
+
+
+def matmul():
+    a, b = torch.randn(2, 8192, 8192, **BF16)
+    return lambda: [a @ b for _ in range(20)]
+
+
+def bursty():
+    work = matmul()
+
+    def step():
+        repeat(work, 1)
+        time.sleep(4)
+
+    return step
+
+
+def one_sm():
+    return lambda: torch.cuda._sleep(200_000_000)
+
+
+def tiny_kernels():
+    x = torch.zeros(256, device="cuda")
+    return lambda: [x.add_(1) for _ in range(2000)]
+
+
+def transformer(pause_s=0.0):
+    layer = nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True)
+    model = nn.TransformerEncoder(layer, 6).to(**BF16)
+    return train(model, torch.randn(16, 1024, 2048, **BF16), pause_s)
+
+
+def small_lstm():
+    model = nn.LSTM(32, 32).cuda()
+    sequence = torch.randn(20_000, 1, 32, device="cuda")
+    return torch.no_grad()(lambda: model(sequence))
+
+
+def offloading():
+    weights = [torch.randn(8192, 8192, dtype=torch.bfloat16).pin_memory() for _ in range(4)]
+    x = torch.randn(4, 8192, **BF16)
+    return lambda: [x @ layer.to("cuda", non_blocking=True) for layer in weights]
+
+
+def waiting_server():
+    cache = torch.empty(30 << 30, device="cuda", dtype=torch.uint8)
+    return lambda: (cache, time.sleep(0.5))
+
+
+WORKLOADS = {
+    "steady": resnet,
+    "bursty": bursty,
+    "starved": lambda: resnet(pause_s=0.25),
+    "one_sm": one_sm,
+    "matmul": matmul,
+    "tiny_kernels": tiny_kernels,
+    "unseen_transformer": transformer,
+    "unseen_slow_loader": lambda: transformer(pause_s=0.9),
+    "unseen_small_lstm": small_lstm,
+    "unseen_offloading": offloading,
+    "unseen_waiting_server": waiting_server,
+}
+
+
+def repeat(step, seconds):
+    """Returns the steps done in a second."""
+    start, steps = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds:
+        step()
+        torch.cuda.synchronize()
+        steps += 1
+    return steps / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    repeat(WORKLOADS[sys.argv[1]](), float(sys.argv[2]))

@@ -1,0 +1,31 @@
+"""All the checks of a site."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from jobgpu.config import load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.site import check_dcgm, check_delivery, check_gpus, check_mail, check_slurm
+from jobgpu.site.check import Check
+
+
+def examine(settings: Path, node: str) -> Iterator[Check]:
+    try:
+        config = load_config(settings)
+    except JobgpuError as error:
+        yield Check("Settings", "fault", str(error), "mend the file; no job is measured until then")
+        return
+    yield Check("Settings", "ok", str(settings) if settings.exists() else "the defaults")
+    parts: dict[str, Callable[[], Iterator[Check]]] = {
+        "Slurm": lambda: check_slurm.checks(config, settings.absolute().parent),
+        # This one forks, so it comes before DCGM's, which starts a thread.
+        "GPUs": lambda: check_gpus.checks(config, node),
+        "DCGM": lambda: check_dcgm.checks(config),
+        "Delivery": lambda: check_delivery.checks(config),
+        "Mail": lambda: check_mail.checks(config),
+    }
+    for subject, checks in parts.items():
+        try:
+            yield from checks()
+        except (JobgpuError, OSError) as error:
+            yield Check(subject, "fault", str(error), "mend that, and run this again as root")
