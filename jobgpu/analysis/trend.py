@@ -17,7 +17,7 @@ Step = Literal["day", "week", "month"]
 def bounds_of(since: float | None, until: float | None, now: float, zone: tzinfo) -> Bounds:
     """What is left open falls on midnights where it can, because whole days are read fastest."""
     if until is None:
-        if since is not None and since < now and not _is_midnight(since, zone):
+        if since is not None and since < now and not is_midnight(since, zone):
             return since, now
         until = midnight(day_of(max(now, since or 0.0), zone) + timedelta(1), zone)
     if since is None:
@@ -49,7 +49,7 @@ def steps_of(since: float, until: float, zone: tzinfo, step: Step) -> dict[str, 
 
 
 def _start_before(since: float, until: float, zone: tzinfo) -> float:
-    if not (_is_midnight(since, zone) and _is_midnight(until, zone)):
+    if not (is_midnight(since, zone) and is_midnight(until, zone)):
         return since - (until - since)
     first, after = day_of(since, zone), day_of(until, zone)
     if first.day != 1 or after.day != 1:
@@ -62,5 +62,5 @@ def _months(day: date) -> int:
     return day.year * 12 + day.month - 1
 
 
-def _is_midnight(moment: float, zone: tzinfo) -> bool:
+def is_midnight(moment: float, zone: tzinfo) -> bool:
     return moment == midnight(day_of(moment, zone), zone)

@@ -18,7 +18,7 @@ from jobgpu.report.terminal import terminal_style
     type=click.Path(file_okay=False, path_type=Path),
     default="jobgpu-demo",
     show_default=True,
-    help="Where to put the database and the HTML pages: a new or empty folder, or an earlier demo's.",
+    help="The folder for the database and the pages: new, empty, or an earlier demo's.",
 )
 def demo_command(folder: Path) -> None:
     """See it all on recordings, with no GPU, Slurm or root.

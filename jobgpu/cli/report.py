@@ -90,7 +90,7 @@ def _write_each_user(config: Config, request: SummaryRequest, folder: Path, form
     if users:
         click.echo(f"Wrote {plural(len(users), 'file')} to {click.format_filename(folder)}.")
     else:
-        click.echo("No GPU jobs ran in this period, so nothing was written.")
+        click.echo("No GPU jobs were found in this period, so nothing was written.")
 
 
 def _users(config: Config, selection: Selection) -> Iterator[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
-from jobgpu.analysis.overview import CardTrouble, JobGroup, Overview
-from jobgpu.analysis.periods import day_of, midnight
-from jobgpu.analysis.trend import last_day
+from jobgpu.analysis.overview import CardTrouble, Cause, JobGroup, Overview
+from jobgpu.analysis.periods import day_of
+from jobgpu.analysis.trend import is_midnight, last_day
 from jobgpu.analysis.usage import UsageRow
 from jobgpu.model.units import energy, moment, number, percent, plural
 
@@ -22,14 +22,19 @@ def title(overview: Overview) -> str:
 
 
 def dates(since: float, until: float, time_zone: str) -> str:
-    """Whole days are named inclusively, as people do."""
+    """The first and the last day that the period touches."""
     zone = ZoneInfo(time_zone)
     first, last = day_of(since, zone), last_day(until, zone)
-    if (since, until) != (midnight(first, zone), midnight(day_of(until, zone), zone)):
-        return " to ".join(moment(time, zone, "%-d %b %Y %H:%M") for time in (since, until))
     if first == last:
         return f"{last:%-d %b %Y}"
     return f"{first:{'%-d %b' if first.year == last.year else '%-d %b %Y'}} to {last:%-d %b %Y}"
+
+
+def _exactly(since: float, until: float, time_zone: str) -> str:
+    zone = ZoneInfo(time_zone)
+    if is_midnight(since, zone) and is_midnight(until, zone):
+        return dates(since, until, time_zone)
+    return " to ".join(moment(time, zone, "%-d %b %Y %H:%M") for time in (since, until))
 
 
 def subtitle(overview: Overview) -> str:
@@ -40,7 +45,7 @@ def subtitle(overview: Overview) -> str:
         "cluster": () if overview.scope == "cluster" else selection.clusters,
         "state": selection.states,
     }
-    period = dates(selection.since or 0.0, selection.until or 0.0, overview.time_zone)
+    period = _exactly(selection.since or 0.0, selection.until or 0.0, overview.time_zone)
     limits = [f"{key} {', '.join(names)}" for key, names in narrowed.items() if names]
     return "; ".join([f"{period} ({overview.time_zone})", *limits])
 
@@ -48,7 +53,7 @@ def subtitle(overview: Overview) -> str:
 def headline(overview: Overview) -> str:
     total = overview.total
     if total is None:
-        return "No GPU jobs ran in this period."
+        return "No GPU jobs were found in this period."
     users = f" by {plural(overview.user_count, 'user')}" if overview.user_count else ""
     had = f"{plural(total.jobs, 'job')}{users} had {number(total.gpu_hours)} GPU-hours"
     if overview.wasted_ratio is None:
@@ -120,6 +125,12 @@ def notes(overview: Overview) -> Iterator[str]:
 
 def members(group: JobGroup) -> str:
     return plural(group.jobs, "task" if group.array else "job")
+
+
+def instances(cause: Cause) -> str:
+    if cause.jobs == 1:
+        return f"job {cause.example_job}"
+    return f"{plural(cause.jobs, 'job')}, such as {cause.example_job}"
 
 
 def card_name(card: CardTrouble) -> str:

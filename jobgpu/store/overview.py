@@ -12,7 +12,7 @@ from jobgpu.store.totals import LONGEST_RUN, PRUNED_UNTIL
 _WASTE = "(f.users_fault AND f.severity != 'info' AND f.gpu_hours_at_stake > 0)"
 _MEASURED = "(gpu_hours - unmeasured_gpu_hours)"
 _NOTABLE_WASTE = 0.1
-"""A job with no finding is listed only if it wasted this much of its time."""
+"""A group is listed if it wasted this much of its time, or its worst run did and has a finding."""
 
 _MEMORY_HEADROOM = 1.2
 _LEAST_COVERAGE = 0.8
@@ -23,7 +23,7 @@ class PeriodRuns:
     """The visible runs of a selection that has both of its times."""
 
     def __init__(self, db: Database, viewer: Viewer, selection: Selection) -> None:
-        self._db = db
+        self._db, self._since = db, selection.since or 0.0
         where, values = visible(viewer, selection, "r")
         longest_s = read_mark(db, LONGEST_RUN) or 0.0
         self._values = [selection.since, selection.until, longest_s + 1, *values]
@@ -36,7 +36,7 @@ class PeriodRuns:
     def pruned_until(self) -> float | None:
         """Set if some of the period's runs are left only in the totals."""
         until: float = read_mark(self._db, PRUNED_UNTIL) or 0.0
-        return until if until > self._values[0] else None
+        return until if until > self._since else None
 
     def findings(self) -> list[dict[str, Any]]:
         """A row for each finding, and another where it is only information for some runs."""
@@ -59,12 +59,13 @@ class PeriodRuns:
                        count(DISTINCT array_job_id) = 1 AND count(array_job_id) = count(*)
                            AS one_array,
                        max(wasted_gpu_hours * fraction), run,
+                       wasted_gpu_hours / {_MEASURED} AS worst_ratio,
                        (SELECT finding FROM run_findings f WHERE f.run = c.run AND {_WASTE}
                         ORDER BY gpu_hours_at_stake DESC LIMIT 1) AS finding
                 FROM chosen c CROSS JOIN runs ON runs.id = c.run
                 GROUP BY c.cluster, c.user, coalesce(name, array_job_id, job_id)
-                HAVING wasted >= 0.005
-                   AND (wasted >= {_NOTABLE_WASTE} * measured OR finding IS NOT NULL)
+                HAVING wasted >= 0.005 AND (wasted >= {_NOTABLE_WASTE} * measured
+                    OR (worst_ratio >= {_NOTABLE_WASTE} AND finding IS NOT NULL))
                 ORDER BY wasted DESC, run LIMIT ?""",
             limit,
         )

@@ -1,0 +1,133 @@
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from itertools import pairwise
+
+import pytest
+
+from jobgpu.config import Config
+from jobgpu.demo.folder import demo_folder
+from jobgpu.demo.month import simulate
+from jobgpu.errors import JobgpuError
+from jobgpu.store.database import open_database
+from jobgpu.store.ingest import store_records
+from tests.builders import START, record_of
+from tests.summaries.conftest import jobgpu
+
+VERDICTS = {
+    "bf16_matmul": None,
+    "training": None,
+    "fp32_matmul": "tensor_cores_unused",
+    "memory_bound": "memory_bound",
+    "one_sm_spin": "small_kernels",
+    "pcie_bound": "transfer_bound",
+    "starved_training": "starved",
+    "bursty": "starved",
+    "idle_tail": "idle_tail",
+    "holds_memory": "holding_memory",
+}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Its folder and its output, with no PATH and with settings that cannot be read."""
+    home = tmp_path_factory.mktemp("a newcomer")
+    env = {"JOBGPU_CONFIG": str(home / "absent.toml"), "JOBGPU_DB": str(home / "real.db")}
+    command = [sys.executable, "-m", "jobgpu", "demo"]
+    done = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert [path.name for path in home.iterdir()] == ["jobgpu-demo"]
+    return home / "jobgpu-demo", done.stdout
+
+
+@pytest.fixture
+def demo_db(demo, monkeypatch):
+    monkeypatch.setenv("JOBGPU_DB", str(demo[0] / "jobgpu.db"))
+
+
+def test_it_is_short_and_says_that_it_is_simulated(demo):
+    lines = demo[1].splitlines()
+    assert len(lines) < 90
+    assert "SIMULATED DATA" in demo[1]
+    assert all(len(line) <= 80 for line in lines if "/" not in line)
+
+
+def test_each_recording_gets_its_verdict(demo_db):
+    shown = [json.loads(jobgpu("show", n, "--format", "json")) for n in range(1, 11)]
+    verdicts = {job["name"]: next((f["id"] for f in job["findings"]), None) for job in shown}
+    assert verdicts == VERDICTS
+    assert min(job["coverage"] for job in shown) == pytest.approx(1)
+
+
+def test_the_commands_that_it_suggests_work(demo, monkeypatch):
+    export, *commands = [shlex.split(line, True) for line in demo[1].splitlines()[-6:]]
+    monkeypatch.setenv(*export[1].split("=", 1))
+    for command in commands:
+        assert "simulated" in jobgpu(*command[3:]).lower(), command
+
+
+def test_the_month_has_something_for_each_part_of_the_report(demo_db):
+    report = json.loads(jobgpu("report", "--all", "--format", "json"))
+    assert report["simulated_gpu_hours"] == pytest.approx(report["gpu_hours"])
+    assert all(user["user"].startswith("sim-") for user in report["users"])
+    assert report["earlier"] and report["smaller_devices"] and report["unmeasured_gpu_hours"]
+    assert {"idle_gpus", "fits_smaller_gpu", "throttled"} <= {f["id"] for f in report["findings"]}
+    assert [card["xids"] for card in report["cards"]] == [1, 0]
+
+
+def test_the_index_links_to_every_page_and_each_is_labelled(demo):
+    pages = {path.name: path.read_text() for path in demo[0].glob("*.html")}
+    assert all("Simulated data" in page for page in pages.values())
+    assert set(re.findall(r'<a href="([^"]+)"', pages.pop("index.html"))) == set(pages)
+
+
+def test_the_month_is_seeded_and_could_have_happened():
+    runs = simulate(START)
+    assert runs == simulate(START)
+    assert sum(run.end is None for run in runs) >= 3
+    assert any(run.array_task_id for run in runs) and any(len(run.nodes) > 1 for run in runs)
+    held = defaultdict(list)
+    for record in (record for run in runs for record in run.records):
+        assert record.simulated and record.end <= START
+        for summary in record.summaries:
+            held[summary.device.uuid].append((record.start, record.end))
+    for times in held.values():
+        assert all(one[1] <= other[0] for one, other in pairwise(sorted(times)))
+
+
+def test_a_second_demo_replaces_only_its_own_files(demo, tmp_path):
+    folder = shutil.copytree(demo[0], tmp_path / "again")
+    (folder / "notes.html").write_text("mine")
+    (folder / "index.html").unlink()
+    (folder / "index.html").symlink_to("notes.html")
+    jobgpu("demo", "--dir", folder)
+    assert (folder / "notes.html").read_text() == "mine"
+    assert "jobgpu demo" in (folder / "index.html").read_text()
+
+
+def test_a_folder_with_other_files_is_refused(tmp_path):
+    (tmp_path / "jobgpu.db").write_text("mine")
+    assert "--dir" in jobgpu("demo", "--dir", tmp_path, exit_code=1)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"jobgpu.db": "mine"}
+
+
+def test_a_file_that_it_did_not_make_keeps_its_name(tmp_path):
+    with demo_folder(tmp_path) as folder:
+        folder.write("one.html", "the demo's")
+    (tmp_path / "two.html").write_text("mine")
+    with demo_folder(tmp_path) as folder, pytest.raises(JobgpuError, match="not the demo's"):
+        folder.write("two.html", "the demo's")
+    assert (tmp_path / "two.html").read_text() == "mine"
+
+
+def test_real_jobs_in_its_database_are_not_lost(demo, tmp_path):
+    folder = shutil.copytree(demo[0], tmp_path / "used")
+    with open_database(folder / "jobgpu.db", write=True) as db:
+        store_records(db, Config(), [record_of()])
+    before = (folder / "jobgpu.db").read_bytes()
+    assert "holds real jobs" in jobgpu("demo", "--dir", folder, exit_code=1)
+    assert (folder / "jobgpu.db").read_bytes() == before
