@@ -1,22 +1,76 @@
+from itertools import zip_longest
+
 import click
 
+from jobgpu.analysis.findings import unknown_settings
+from jobgpu.cli.options import format_option, selection_options, to_job
 from jobgpu.collector.client import ask
-from jobgpu.config import load_config
+from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
-from jobgpu.model.selection import parse_job
-from jobgpu.queries.jobs import JOB, JobRequest
-from jobgpu.report.job import render_job
-from jobgpu.report.terminal import terminal_style
+from jobgpu.model.selection import JobRef, Selection
+from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest
+from jobgpu.report.job import as_json, render_group, render_job
+from jobgpu.report.job_json import job_json
+from jobgpu.report.terminal import Style, terminal_style
 
 
 @click.command()
-@click.argument("job")
-@click.option("--format", type=click.Choice(["text", "json"]), default="text", help="The format.")
-def show_command(job: str, format: str) -> None:
-    """Report on one job."""
+@click.argument("job", type=to_job, metavar="JOB")
+@format_option("text", "json", "markdown", "html")
+@click.option("--explain", is_flag=True, help="Add every rule's figures and thresholds.")
+@click.option(
+    "--run",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The Nth run with this id, from the oldest, in place of the newest.",
+)
+@click.option("--all", "all_runs", is_flag=True, help="Every run with this id, newest first.")
+@selection_options
+def show_command(
+    job: JobRef, format: str, explain: bool, run: int | None, all_runs: bool, selection: Selection
+) -> None:
+    """Tell how one job used its GPUs, and what to change.
+
+    JOB is 123, an array's task 123_4, or a heterogeneous job's component 123+1. The id of a whole
+    array sums up its tasks. A job that still runs is shown as its nodes last reported it.
+    """
+    if all_runs and (run or format == "html"):
+        raise click.UsageError("--all goes with neither --run nor --format html")
     config = load_config()
-    runs = ask(config, JOB, JobRequest(job=parse_job(job))).runs
-    if not runs:
-        raise JobgpuError(f"no run of job {job} is stored")
+    for problem in unknown_settings(config.findings):
+        click.echo(f"Warning: a setting under [findings.rules] is ignored: {problem}", err=True)
+    request = JobRequest(job=job, selection=selection, run=run, all_runs=all_runs, explain=explain)
+    answer = ask(config, JOB, request)
+    if not answer.runs and not answer.group:
+        raise JobgpuError(_not_found(job, selection))
     style = terminal_style()
-    click.echo(render_job(runs[0], config, format, style=style), nl=False, color=style.colour)
+    text = _rendered(answer, config, format, style, as_list=all_runs)
+    # A file's encoding is its own, whatever the terminal's.
+    click.echo(text if format == "text" else text.encode(), nl=False, color=style.colour)
+
+
+def _rendered(answer: JobAnswer, config: Config, format: str, style: Style, as_list: bool) -> str:
+    others, count = answer.others, answer.other_count
+    if answer.group:
+        return render_group(
+            answer.group, config, format, style=style, others=others, other_count=count
+        )
+    runs = list(zip_longest(answer.runs, answer.explanations))
+    if as_list and format == "json":
+        return as_json([job_json(run, explanation) for run, explanation in runs])
+    return "\n".join(
+        render_job(
+            run, config, format, style=style, explanation=why, others=others, other_count=count
+        )
+        for run, why in runs
+    )
+
+
+def _not_found(job: JobRef, selection: Selection) -> str:
+    task = "" if job.array_task_id is None else f"_{job.array_task_id}"
+    component = "" if job.het_offset is None else f"+{job.het_offset}"
+    within = "" if selection == Selection() else " that matches these options"
+    return (
+        f"found no GPU job {job.job_id}{task}{component}{within}. It may be waiting, have only "
+        "just started, have no GPU, or be someone else's. `jobgpu list` shows the jobs you can see."
+    )

@@ -1,38 +1,95 @@
-"""One job, or those that run now, in full."""
+"""One job in full."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from jobgpu.analysis.assess import assess
+from jobgpu.analysis.findings.explain import Explanation, explain
+from jobgpu.errors import JobgpuError
 from jobgpu.model.assessment import Assessment
 from jobgpu.model.selection import JobRef, Selection
+from jobgpu.model.units import plural
+from jobgpu.queries.groups import Group, group_of, is_group, newest_job
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.job_runs import RunLine, lines_of_job
 from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import load_run
-from jobgpu.store.select import keys_of_job, keys_of_running
+
+MAX_RUNS = 50
+_MAX_OTHERS = 5
+_IMPORTED = "imported"
 
 
 class JobRequest(Struct, frozen=True, kw_only=True):
     job: JobRef
     selection: Selection = Selection()
+    run: Annotated[int, Meta(ge=1)] | None = None
+    """Of the runs with this id, counting from the oldest. By default the newest."""
+    all_runs: bool = False
+    explain: bool = False
 
 
-class Assessments(Struct, frozen=True):
-    runs: list[Assessment]
+class OtherRun(Struct, frozen=True):
+    number: int
+    line: RunLine
+    same_job: bool
+    """It was requeued. Otherwise the two only share an id."""
 
 
-def _assessed(context: Context, keys: list[int]) -> Assessments:
+class JobAnswer(Struct, frozen=True, kw_only=True):
+    runs: list[Assessment] = []
+    """Newest first. Empty for a group, and for a job that is not stored or not the viewer's."""
+    explanations: list[Explanation] = []
+    group: Group | None = None
+    others: list[OtherRun] = []
+    """The newest few that the answer leaves out."""
+    other_count: int = 0
+
+
+def _job(context: Context, request: JobRequest) -> JobAnswer:
+    job = request.job
+    lines = lines_of_job(context.db, context.viewer, job, request.selection)
+    if not lines:
+        return JobAnswer()
+    # A log that was imported has a made-up id, which must not hide the cluster's own job.
+    lines.sort(key=lambda line: line.run.cluster == _IMPORTED)
+    number = request.run or len(lines)
+    if number > len(lines):
+        raise JobgpuError(f"there is no run {number}: that id has {plural(len(lines), 'run')}")
+    chosen = lines[len(lines) - number]
+    together = newest_job(lines)
+    whole = job == JobRef(job.job_id) and not (request.run or request.all_runs)
+    if whole and is_group(job.job_id, together):
+        if request.explain:
+            raise JobgpuError(f"--explain takes one part of a job, such as {chosen.run.label}")
+        others = _others(lines, together, [])
+        group = group_of(context, job.job_id, together)
+        return JobAnswer(group=group, others=others[:_MAX_OTHERS], other_count=len(others))
+    if request.all_runs and len(lines) > MAX_RUNS:
+        raise JobgpuError(
+            f"that id has {len(lines):,} runs, and --all prints at most {MAX_RUNS}: "
+            "narrow it with --since, or use `jobgpu list`"
+        )
+    shown = lines if request.all_runs else [chosen]
+    others = _others(lines, shown, together if chosen in together else [])
     offers = load_offers(context.db)
-    return Assessments([assess(load_run(context.db, key), context.config, offers) for key in keys])
+    runs = [assess(load_run(context.db, line.key), context.config, offers) for line in shown]
+    return JobAnswer(
+        runs=runs,
+        explanations=[explain(run, context.config, offers) for run in runs if request.explain],
+        others=others[:_MAX_OTHERS],
+        other_count=len(others),
+    )
 
 
-def _job(context: Context, request: JobRequest) -> Assessments:
-    keys = keys_of_job(context.db, context.viewer, request.job, request.selection)
-    return _assessed(context, keys)
+def _others(lines: list[RunLine], shown: list[RunLine], same: list[RunLine]) -> list[OtherRun]:
+    shown_keys, same_keys = {line.key for line in shown}, {line.key for line in same}
+    return [
+        OtherRun(len(lines) - position, line, line.key in same_keys)
+        for position, line in enumerate(lines)
+        if line.key not in shown_keys
+    ]
 
 
-def _running(context: Context, selection: Selection) -> Assessments:
-    return _assessed(context, keys_of_running(context.db, context.viewer, selection))
-
-
-JOB = Query("job", JobRequest, Assessments, _job)
-RUNNING = Query("running", Selection, Assessments, _running)
+JOB = Query("job", JobRequest, JobAnswer, _job)

@@ -64,6 +64,11 @@ def bar(breakdown: Breakdown, style: Style, width: int) -> str:
     return "".join(pieces) + " " * (width - drawn)
 
 
+def meter(ratio: float, style: Style, width: int) -> str:
+    full, empty = "■·" if style.unicode else "#."
+    return (full * round(ratio * width)).ljust(width, empty)
+
+
 def resampled(values: Sequence[float | None], count: int) -> list[float | None]:
     """Stretched or averaged to `count` points. A point with nothing known stays unknown."""
     points = []

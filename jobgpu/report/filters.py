@@ -55,6 +55,12 @@ class Layout:
         start = self.left("" if first is None else first, indent)
         return Safe(wrapped(self.literal(value), min(80, self.style.width), start, " " * indent))
 
+    def shell(self, command: object, indent: int = 0) -> str:
+        """A command that still works when it is pasted, however many lines it takes."""
+        width = min(80, self.style.width) - len(" \\")
+        lines = wrapped(self.verbatim(command), width, " " * indent, " " * (indent + 2))
+        return Safe(lines.replace("\n", " \\\n"))
+
     def paragraph(self, indent: int = 0, first: object = None, *, caller: Callable[[], str]) -> str:
         """`wrap` for the body of a `{% call paragraph() %}` block."""
         return Safe(self.wrap(Safe(caller()), indent, first) + "\n")
@@ -84,10 +90,12 @@ def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., 
         "bar": layout.bar,
         "swatch": layout.swatch,
         "sparkline": layout.sparkline,
+        "meter": lambda ratio, width: bars.meter(ratio, layout.style, width),
         "verbatim": layout.verbatim,
         "paint": layout.paint,
         "left": layout.left,
         "right": layout.right,
         "clip": layout.clip,
         "wrap": layout.wrap,
+        "shell": layout.shell,
     }

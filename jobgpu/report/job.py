@@ -1,24 +1,122 @@
-"""The report on one run."""
+"""The report on one run, or on a whole array."""
 
 import json
+from collections.abc import Sequence
+from typing import Any
 
+from jobgpu.analysis.findings import title_of
+from jobgpu.analysis.findings.case import case_of
+from jobgpu.analysis.findings.explain import Explanation
+from jobgpu.analysis.findings.rule import spelt
 from jobgpu.config import Config
-from jobgpu.model.assessment import Assessment
+from jobgpu.model.assessment import Assessment, Finding
+from jobgpu.queries.groups import Group
+from jobgpu.queries.jobs import OtherRun
+from jobgpu.report import charts, facts
 from jobgpu.report.environment import SUFFIXES, render
-from jobgpu.report.job_json import job_json
+from jobgpu.report.job_json import group_json, job_json
+from jobgpu.report.notes import notes_on
 from jobgpu.report.terminal import PLAIN, Style
+from jobgpu.report.verdict import paint_of, verdict_on, verdict_on_group
+
+_ROWS = {"text": 8, "markdown": 8, "html": 16}
+_TOP_FINDINGS = 3
 
 
 def render_job(
-    assessment: Assessment, config: Config, format: str = "text", *, style: Style = PLAIN
+    assessment: Assessment,
+    config: Config,
+    format: str = "text",
+    *,
+    style: Style = PLAIN,
+    explanation: Explanation | None = None,
+    others: Sequence[OtherRun] = (),
+    other_count: int = 0,
 ) -> str:
     """`format` is `text`, `markdown`, `html` or `json`."""
     if format == "json":
-        return json.dumps(job_json(assessment), indent=2) + "\n"
-    return render(
-        f"job/report.{SUFFIXES[format]}",
-        config,
-        style,
-        run=assessment.run,
-        figures=assessment.figures,
-    )
+        return as_json(job_json(assessment, explanation))
+    values = job_values(assessment, config, format, explanation)
+    values |= {"others": others, "other_count": other_count}
+    return render(f"job/report.{SUFFIXES[format]}", config, style, **values)
+
+
+def job_values(
+    assessment: Assessment,
+    config: Config,
+    format: str = "text",
+    explanation: Explanation | None = None,
+) -> dict[str, Any]:
+    """What the templates job/report.* are given."""
+    run, figures, findings = assessment.run, assessment.figures, assessment.findings
+    html = format == "html"
+    shown = findings if html or explanation else _top(findings)
+    return _common(config) | {
+        "run": run,
+        "figures": figures,
+        "verdict": verdict_on(case_of(run, figures, config), findings),
+        "allocation": facts.allocation(run, figures.devices),
+        "table": facts.device_table(assessment, _ROWS[format]),
+        "facts": list(facts.facts_of(assessment)),
+        "findings": shown,
+        "more_findings": [finding.id for finding in findings if finding not in shown],
+        "notes": notes_on(assessment),
+        "explanation": explanation,
+        "timelines": charts.timelines(assessment) if html else [],
+        "heat_map": charts.heat_map(assessment) if html else None,
+        "ticks": charts.time_ticks(run.until - run.start) if html else [],
+    }
+
+
+def render_group(
+    group: Group,
+    config: Config,
+    format: str = "text",
+    *,
+    style: Style = PLAIN,
+    others: Sequence[OtherRun] = (),
+    other_count: int = 0,
+) -> str:
+    if format == "json":
+        return as_json(group_json(group))
+    values = group_values(group, config, format) | {"others": others, "other_count": other_count}
+    return render(f"job/group.{SUFFIXES[format]}", config, style, **values)
+
+
+def group_values(group: Group, config: Config, format: str = "text") -> dict[str, Any]:
+    """What the templates job/group.* are given."""
+    top = _top([recurring.finding for recurring in group.findings])
+    shown = [each for each in group.findings if format == "html" or each.finding in top]
+    return _common(config) | {
+        "group": group,
+        "member": "task" if group.kind == "array" else "component",
+        "verdict": verdict_on_group(group, config.findings),
+        "metric": facts.METRIC_NAMES[group.use.efficiency_basis or "gpu_util"],
+        "findings": shown,
+        "more_findings": [each.finding.id for each in group.findings if each not in shown],
+    }
+
+
+def as_json(data: object) -> str:
+    return json.dumps(data, indent=2) + "\n"
+
+
+def _top(findings: Sequence[Finding]) -> list[Finding]:
+    """Only information is ever left out."""
+    return [
+        finding
+        for place, finding in enumerate(findings)
+        if place < _TOP_FINDINGS or finding.severity != "info" or not finding.users_fault
+    ]
+
+
+def _common(config: Config) -> dict[str, Any]:
+    return {
+        "others": (),
+        "other_count": 0,
+        "footer": config.report.footer,
+        "title_of": title_of,
+        "paint_of": paint_of,
+        "marked": facts.marked,
+        "spelt": spelt,
+    }

@@ -5,11 +5,14 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from jobgpu.analysis.findings.advice import nodes_of
+from jobgpu.analysis.findings.explain import Explanation
 from jobgpu.model.assessment import Assessment, DeviceFigures, Use
 from jobgpu.model.metrics import METRICS, NO_DATA
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 from jobgpu.model.units import moment
+from jobgpu.queries.groups import Group
 
 SCHEMA = 1
 _AS_THEY_ARE = (
@@ -19,7 +22,7 @@ _AS_THEY_ARE = (
 )
 
 
-def job_json(assessment: Assessment) -> dict[str, Any]:
+def job_json(assessment: Assessment, explanation: Explanation | None = None) -> dict[str, Any]:
     run, figures = assessment.run, assessment.figures
     return {
         "schema": SCHEMA,
@@ -34,13 +37,13 @@ def job_json(assessment: Assessment) -> dict[str, Any]:
         "estimated": figures.estimated,
         "energy_estimated": figures.energy_estimated,
         "suspect": figures.suspect,
-        "nodes": list(run.nodes or dict.fromkeys(record.node for record in run.records)),
+        "nodes": nodes_of(run),
         "missing_nodes": list(figures.missing_nodes),
         "devices": [_device(device, run) for device in figures.devices],
         "findings": [to_builtins(finding) for finding in assessment.findings],
         "records": [
             {
-                "node": record.node,
+                "node": record.node or None,
                 "ending": record.ending,
                 "start": iso_time(record.start),
                 "end": iso_time(record.end),
@@ -49,6 +52,50 @@ def job_json(assessment: Assessment) -> dict[str, Any]:
             }
             for record in run.records
         ],
+        **({"explanation": to_builtins(explanation)} if explanation else {}),
+    }
+
+
+def group_json(group: Group) -> dict[str, Any]:
+    """It has a run's keys where they have a meaning, and `group` to tell it from one."""
+    job, spread = group.job, group.spread
+    return {
+        "schema": SCHEMA,
+        "cluster": job.cluster,
+        "job_id": str(job.job_id),
+        "label": job.label,
+        "user": job.user,
+        "account": job.account,
+        "name": job.name,
+        "state": next(iter(group.states)) if len(group.states) == 1 else None,
+        "start": iso_time(job.start),
+        "end": iso_time(job.end),
+        "elapsed_s": None if job.end is None else round(job.elapsed_s, 3),
+        **use_json(group.use),
+        **to_builtins(group.flags),
+        "devices": [],
+        "findings": [
+            {**to_builtins(each.finding), "runs": each.runs, "example": each.example}
+            for each in group.findings
+        ],
+        "group": {
+            "kind": group.kind,
+            "members": group.members,
+            "runs": group.runs,
+            "states": group.states,
+            "efficiency": spread and dict(zip(("min", "p50", "max"), spread, strict=True)),
+            "most_idle": [
+                {
+                    "label": line.run.label,
+                    "state": line.run.state,
+                    "gpu_hours": line.gpu_hours,
+                    "wasted_gpu_hours": line.wasted_gpu_hours,
+                    "efficiency": line.efficiency,
+                    "efficiency_basis": line.efficiency_basis,
+                }
+                for line in group.worst
+            ],
+        },
     }
 
 
@@ -76,7 +123,7 @@ def _device(figures: DeviceFigures, run: Run) -> dict[str, Any]:
     summary = figures.summary
     device = summary.device
     return {
-        "node": figures.node,
+        "node": figures.node or None,
         "uuid": device.uuid,
         "minor": device.minor,
         "index": device.index,

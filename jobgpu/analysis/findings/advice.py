@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jobgpu.analysis.findings.case import Case
 from jobgpu.model.assessment import DeviceFigures
+from jobgpu.model.run import Run
 
 END_THE_SESSION = "End an interactive session when you step away, and run long work with sbatch."
 
@@ -48,7 +49,7 @@ def device_name(device: DeviceFigures) -> str:
     card = device.summary.device
     number = card.minor if card.index is None else card.index
     instance = card.mig.gpu_instance_id if card.mig else None
-    name = f"{device.node or '?'}:{'?' if number is None else number}"
+    name = f"{device.node or 'gpu'}:{'?' if number is None else number}"
     return name if instance is None else f"{name}/{instance}"
 
 
@@ -56,6 +57,11 @@ def listed(names: Sequence[str], most: int = 4) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def nodes_of(run: Run) -> list[str]:
+    """An imported log may name none."""
+    return [node for node in run.nodes or dict.fromkeys(r.node for r in run.records) if node]
 
 
 def named(devices: Sequence[DeviceFigures]) -> str:

@@ -41,9 +41,9 @@ def hardware_errors(case: Case, trial: Trial) -> Draft | None:
         severity="critical" if fault.serious else "warning",
         gpu_hours=wasted(devices) if fault.serious else 0.0,
         message=f"On {advice.device_name(device)}: {fault.what}{more}. {_NOT_YOURS}{doubt}",
-        fix=f"Tell the cluster's admins about job {case.run.label} on {device.node}."
+        fix=f"Tell the cluster's admins about {_where(case, device)}."
         + (" Check the results, or run it again elsewhere." if fault.serious else ""),
-        commands=(f"#SBATCH --exclude={device.node}",) if fault.serious else (),
+        commands=(f"#SBATCH --exclude={device.node}",) if fault.serious and device.node else (),
         evidence={"node": device.node, "uuid": device.summary.device.uuid},
     )
 
@@ -71,10 +71,14 @@ def throttled(case: Case, trial: Trial) -> Draft | None:
         gpu_hours=sum(min(d.breakdown.busy, share * d.gpu_hours) for d, share in slowed),
         message=f"{advice.device_name(device)} lowered its clock to protect itself for "
         f"{percent(worst)} of the job{heat}. {_NOT_YOURS}",
-        fix=f"Tell the cluster's admins about job {case.run.label} on {device.node}. The node's "
+        fix=f"Tell the cluster's admins about {_where(case, device)}. The node's "
         "cooling or power may need a look.",
         evidence={"node": device.node, "uuid": device.summary.device.uuid, "devices": len(slowed)},
     )
+
+
+def _where(case: Case, device: DeviceFigures) -> str:
+    return f"job {case.run.label}" + (f" on {device.node}" if device.node else "")
 
 
 def _throttled_share(device: DeviceFigures, elapsed_s: float) -> float | None:

@@ -96,7 +96,7 @@ def small_kernels(case: Case, trial: Trial) -> Draft | None:
         and all(map(case.steady, case.profiled))
     )
     message = (
-        f"Something ran for {percent(_busy_share(case))} of the working time, but on only "
+        f"Something ran for {percent(_busy_share(case))} of the working time, but it used "
         f"{percent(sm_share)} of the GPU's cores (SMs)."
     )
     if len(case.working) > 1:

@@ -1,6 +1,6 @@
 """When a device worked. The blips of making a context or loading a model are no work."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
 from jobgpu.model.summary import Summary
@@ -11,7 +11,7 @@ FEW_BURSTS = 6
 _SET_UP_BUSY_S = 30.0
 _BLIP_BUSY_S = 5.0
 _BLIP_SHARE = 0.02
-_NOISE = 0.01
+_QUIET = b"\0\1\2"  # points under 1%
 _GAP = b"\xff"
 _FULL = 250
 
@@ -26,25 +26,37 @@ def idle_ends(summary: Summary, unmeasured_s: float) -> tuple[float, float]:
     series = timeline and (timeline.series.get("gpu_util") or timeline.series.get("sm_active"))
     if not timeline or not series:
         return before_s, after_s
-    backwards = Series(series.top, series.points[::-1])
-    last_point_s = timeline.step_s  # the run may have ended at any time within it
+    at_first, at_last = _idle_points(series, timeline.step_s)
+    # The run may have ended at any time within the last point.
+    return max(before_s, at_first * timeline.step_s), max(after_s, (at_last - 1) * timeline.step_s)
+
+
+def _idle_points(series: Series, step_s: float) -> tuple[float, float]:
+    points = series.points
+    work = points.replace(_GAP, b"\0")
+    level = series.top / _FULL
+    if not work.strip(b"\0") or not step_s * level > 0:
+        return 0.0, 0.0
+    start, end = len(work) - len(work.lstrip(_QUIET)), len(work.rstrip(_QUIET))
+    if start >= end or any(quiet in work[start:end] for quiet in _QUIET):
+        start, end = _without_blips(work, _BLIP_BUSY_S / step_s / level)
     return (
-        max(before_s, _idle_at_first(series, timeline.step_s)),
-        max(after_s, _idle_at_first(backwards, timeline.step_s) - last_point_s),
+        start - points.count(_GAP, 0, start) - sum(work[:start]) * level,
+        len(work) - end - points.count(_GAP, end) - sum(work[end:]) * level,
     )
 
 
-def _idle_at_first(series: Series, step_s: float) -> float:
-    work = series.points.replace(_GAP, b"\0")
-    level = series.top / _FULL
+def _without_blips(work: bytes, blip: float) -> tuple[int, int]:
+    """Leaves out a little at each end, but never cuts into a stretch of work."""
     sums = [0, *accumulate(work)]
-    if not sums[-1] or not step_s * level > 0:
-        return 0.0
-    blips = max(_BLIP_SHARE * sums[-1], min(_BLIP_BUSY_S / step_s / level, 0.15 * sums[-1]))
-    start = bisect_right(sums, blips) - 1
-    while start and work[start - 1] * level > _NOISE:
+    total = sums[-1]
+    little = max(_BLIP_SHARE * total, min(blip, 0.15 * total))
+    start, end = bisect_right(sums, little) - 1, bisect_left(sums, total - little)
+    while start and work[start - 1] not in _QUIET:
         start -= 1
-    return (start - series.points.count(_GAP, 0, start) - sums[start] * level) * step_s
+    while end < len(work) and work[end] not in _QUIET:
+        end += 1
+    return start, end
 
 
 def did_nothing(summary: Summary, idle_ends_s: float, idle_below: float) -> bool:

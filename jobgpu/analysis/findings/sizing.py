@@ -68,8 +68,9 @@ def _move_to(offer: Offer, case: Case, device: DeviceFigures, load: float) -> Dr
     freed = device.gpu_hours * (1 - offer.share / device.summary.share)
     return Draft(
         gpu_hours=freed,
-        message=f"The job used {percent(load)} of its GPU and at most {size(memory_bytes)} of "
-        f"memory. That fits {name}, which has {size(offer.memory_total_bytes)}.",
+        message=f"While at work, the job used {percent(load)} of its GPU and at most "
+        f"{size(memory_bytes)} of memory. That fits {name}, which has "
+        f"{size(offer.memory_total_bytes)}.",
         fix=f"Try {name}. It may start sooner, but it may run slower: compare one run, and "
         "leave room in the time limit.",
         commands=tuple(commands),

@@ -54,7 +54,7 @@ def _cancel(case: Case) -> tuple[str, ...]:
 
 @rule(
     "waste",
-    "The job did not use its GPUs",
+    "No GPU work was done",
     "Check that the program finds the GPU, or run it without one.",
 )
 def never_used(case: Case, trial: Trial) -> Draft | None:
@@ -106,26 +106,33 @@ def idle_gpus(case: Case, trial: Trial) -> Draft | None:
     message = f"{len(case.idle):,} of {total:,} GPUs did nothing: {advice.named(case.idle)}."
     if idle_nodes:
         message += f" No GPU worked on {advice.listed(idle_nodes)}."
-    spread = (
-        "start the program with srun: a batch script runs on the first node only"
-        if idle_nodes
-        else "start one process for each GPU, as torchrun does"
-    )
-    commands = [f"#SBATCH --nodes={len(needed)}"] if idle_nodes else []
-    if advice.may_ask_for_fewer(case) and max(needed.values()) < max(on_node.values()):
-        commands.append(f"#SBATCH --gres={_gres(case.idle[0], max(needed.values()))}")
-    fewer = f"Ask for {plural(needed.total(), 'GPU')}, not {total:,}. Or, to use them all"
+    commands = _fewer(case, needed, on_node)
+    fix = "Check that the job starts one process for each GPU, as torchrun and srun can."
+    if len(needed) == 1 and commands:
+        spread = (
+            "start the program with srun: a batch script runs on the first node only"
+            if idle_nodes
+            else "start one process for each GPU, as torchrun does"
+        )
+        fix = f"Ask for {plural(needed.total(), 'GPU')}, not {total:,}. Or, to use all, {spread}."
+    elif commands:
+        fix += " If it needs fewer, ask for fewer."
     return Draft(
         gpu_hours=wasted(case.idle),
         message=message,
-        fix=f"{fewer if commands else 'To use all the GPUs'}, {spread}.",
-        commands=tuple(commands),
+        fix=fix,
+        commands=commands,
         evidence={"devices": total, "idle_nodes": len(idle_nodes)},
     )
 
 
-def _gres(device: DeviceFigures, count: int) -> str:
-    return ":".join(filter(None, ["gpu", device.summary.gres_type, str(count)]))
+def _fewer(case: Case, needed: Counter[str | None], had: Counter[str | None]) -> tuple[str, ...]:
+    """Lines that ask for only what worked, given the devices on each node."""
+    lines = [f"#SBATCH --nodes={len(needed)}"] if len(needed) < len(had) else []
+    if advice.may_ask_for_fewer(case) and max(needed.values()) < max(had.values()):
+        gres = ["gpu", case.idle[0].summary.gres_type, str(max(needed.values()))]
+        lines.append(f"#SBATCH --gres={':'.join(filter(None, gres))}")
+    return tuple(lines)
 
 
 @rule(

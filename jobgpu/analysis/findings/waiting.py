@@ -48,7 +48,7 @@ def late_start(case: Case, trial: Trial) -> Draft | None:
 
 @rule(
     "waste",
-    "The job went on after its GPU work ended",
+    "The GPU sat idle after its work had ended",
     "End the job when its GPU work ends, and do the rest without GPUs.",
     min_idle_s=60,
     min_idle_share=0.2,

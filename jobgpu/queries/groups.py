@@ -1,0 +1,133 @@
+"""A whole array, or a heterogeneous job's components, summed up."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobgpu.analysis.assess import assess
+from jobgpu.model.assessment import Finding, Use
+from jobgpu.model.run import Run
+from jobgpu.queries.query import Context
+from jobgpu.store.job_runs import Flags, RunLine, findings_of_runs, use_of_runs
+from jobgpu.store.offers import load_offers
+from jobgpu.store.runs import load_run
+
+WORST = 5
+_LONGEST_PAUSE_S = 60 * 86400  # between runs of one job: any more, and the id has come round again
+
+
+class Recurring(Struct, frozen=True, kw_only=True):
+    finding: Finding
+    """As the example has it, but with the hours of all the runs."""
+    example: str
+    """The label of the run with most at stake."""
+    runs: int
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    kind: Literal["array", "heterogeneous"]
+    job: Run
+    """The id, owner and name, from the first start to the last end."""
+    members: int
+    """Tasks or components that have started."""
+    runs: int
+    """More than `members` if some were requeued."""
+    states: dict[str, int]
+    """Of each member's latest run."""
+    use: Use
+    flags: Flags
+    spread: tuple[float, float, float] | None
+    """The lowest, median and highest efficiency of runs that have the basis of `use`."""
+    worst: list[RunLine]
+    findings: list[Recurring]
+
+
+def newest_job(lines: Sequence[RunLine]) -> list[RunLine]:
+    """The runs that belong with the first. Others only share its id, on another cluster or from
+    before the ids wrapped.
+    """
+    newest = lines[0].run
+    kept, first_runs, earliest = [], set[int](), newest.start
+    for line in lines:
+        run = line.run
+        if run.cluster != newest.cluster:
+            continue
+        if (
+            run.user != newest.user
+            or run.job_id in first_runs
+            or earliest - run.until > _LONGEST_PAUSE_S
+            or (run.name and newest.name and _parent(run) != _parent(newest))
+        ):
+            break
+        kept.append(line)
+        earliest = run.start
+        if run.restart_count == 0:
+            first_runs.add(run.job_id)
+    return kept
+
+
+def _parent(run: Run) -> tuple[int | None, int | None]:
+    return run.array_job_id, run.het_job_id
+
+
+def is_group(job_id: int, lines: Sequence[RunLine]) -> bool:
+    several = len({line.run.job_id for line in lines}) > 1
+    return several or lines[0].run.array_job_id == job_id
+
+
+def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
+    keys = [line.key for line in lines]
+    runs = [line.run for line in lines]
+    use, flags = use_of_runs(context.db, keys)
+    latest = {run.job_id: run for run in reversed(runs)}
+    ends = [run.end for run in runs if run.end is not None]
+    levels = [
+        line.efficiency
+        for line in lines
+        if line.efficiency is not None and line.efficiency_basis == use.efficiency_basis
+    ]
+    return Group(
+        kind="array" if any(run.array_job_id == job_id for run in runs) else "heterogeneous",
+        job=Run(
+            cluster=runs[0].cluster,
+            job_id=job_id,
+            start=runs[-1].start,
+            end=max(ends) if len(ends) == len(runs) else None,
+            user=runs[0].user,
+            account=runs[0].account,
+            name=next((run.name for run in runs if run.name), None),
+        ),
+        members=len(latest),
+        runs=len(runs),
+        states=dict(Counter(run.state or "UNKNOWN" for run in latest.values()).most_common()),
+        use=use,
+        flags=flags,
+        spread=(min(levels), median(levels), max(levels)) if levels else None,
+        worst=sorted(lines, key=_worst_first)[:WORST],
+        findings=_recurring(context, keys),
+    )
+
+
+def _worst_first(line: RunLine) -> tuple[float, float]:
+    return -round(line.wasted_gpu_hours, 3), 1.0 if line.efficiency is None else line.efficiency
+
+
+def _recurring(context: Context, keys: list[int]) -> list[Recurring]:
+    offers = load_offers(context.db)
+    recurring = []
+    for name, runs, hours, key in findings_of_runs(context.db, keys):
+        example = assess(load_run(context.db, key), context.config, offers)
+        recurring += [
+            Recurring(
+                finding=replace(finding, gpu_hours_at_stake=hours),
+                example=example.run.label,
+                runs=runs,
+            )
+            for finding in example.findings
+            if finding.id == name
+        ]
+    return recurring

@@ -1,0 +1,149 @@
+"""The jobs that run now, with what each of their devices last did."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from jobgpu.analysis.assess import assess
+from jobgpu.analysis.findings.advice import device_name
+from jobgpu.analysis.history import history, main_metric
+from jobgpu.model.assessment import Assessment, Basis, DeviceFigures, Severity
+from jobgpu.model.selection import Selection
+from jobgpu.queries.query import Context, Query
+from jobgpu.store.runs import load_run
+from jobgpu.store.select import keys_of_running
+
+MAX_JOBS = 2000
+HISTORY_POINTS = 16
+Order = Literal["idle", "start", "user"]
+_MISSED_SNAPSHOTS = 3
+_LEAST_PATIENCE_S = 30.0
+
+
+class RunningRequest(Struct, frozen=True, kw_only=True):
+    selection: Selection = Selection()
+    order: Order = "idle"
+    limit: Annotated[int, Meta(ge=1, le=MAX_JOBS)] = MAX_JOBS
+
+
+class LiveDevice(Struct, frozen=True, kw_only=True):
+    """The figures are means over about 15 s, and None once the node has gone quiet."""
+
+    name: str
+    node: str | None
+    uuid: str | None
+    memory_total_bytes: int | None
+    reading_age_s: float | None
+    gpu_util: float | None = None
+    sm_active: float | None = None
+    memory_used_bytes: float | None = None
+    power_w: float | None = None
+    processes: int | None = None
+    idle_s: float | None = None
+    estimated: bool
+    suspect: bool
+    history: list[float | None]
+    """Of the job's `efficiency_basis`, from its start."""
+
+
+class LiveJob(Struct, frozen=True, kw_only=True):
+    cluster: str
+    job_id: str
+    label: str
+    user: str | None
+    account: str | None
+    name: str | None
+    state: str | None
+    elapsed_s: float
+    gpu_hours: float
+    wasted_gpu_hours: float
+    efficiency: float | None
+    efficiency_basis: Basis | None
+    finding: str | None
+    severity: Severity | None
+    simulated: bool
+    devices: list[LiveDevice]
+
+
+class Running(Struct, frozen=True, kw_only=True):
+    now: float
+    job_count: int
+    """Before the limit, as is `device_count`."""
+    device_count: int
+    jobs: list[LiveJob]
+
+
+_ORDERS: dict[Order, Callable[[Assessment], tuple[float | str, ...]]] = {
+    "idle": lambda job: (-job.figures.wasted_gpu_hours,),
+    "start": lambda job: (job.run.start,),
+    "user": lambda job: (job.run.user or "", job.run.start),
+}
+
+
+def _running(context: Context, request: RunningRequest) -> Running:
+    keys = keys_of_running(context.db, context.viewer, request.selection)
+    jobs = [assess(load_run(context.db, key), context.config) for key in keys]
+    jobs.sort(key=_ORDERS[request.order])
+    return Running(
+        now=context.now,
+        job_count=len(jobs),
+        device_count=sum(len(job.figures.devices) for job in jobs),
+        jobs=[_live_job(job, context) for job in jobs[: request.limit]],
+    )
+
+
+def _live_job(job: Assessment, context: Context) -> LiveJob:
+    run, figures = job.run, job.figures
+    finding = next((finding for finding in job.findings if finding.severity != "info"), None)
+    return LiveJob(
+        cluster=run.cluster,
+        job_id=str(run.job_id),
+        label=run.label,
+        user=run.user,
+        account=run.account,
+        name=run.name,
+        state=run.state,
+        elapsed_s=max(run.elapsed_s, context.now - run.start - run.suspended_s),
+        gpu_hours=figures.gpu_hours,
+        wasted_gpu_hours=figures.wasted_gpu_hours,
+        efficiency=figures.efficiency,
+        efficiency_basis=figures.efficiency_basis,
+        finding=finding.id if finding else None,
+        severity=finding.severity if finding else None,
+        simulated=run.simulated,
+        devices=[_live_device(device, job, context) for device in figures.devices],
+    )
+
+
+def _live_device(device: DeviceFigures, job: Assessment, context: Context) -> LiveDevice:
+    summary, lately = device.summary, device.summary.lately
+    sent = max((r.end for r in job.run.records if r.node == device.node), default=context.now)
+    age_s = max(0.0, context.now - sent) + lately.reading_age_s if lately else None
+    patience_s = _MISSED_SNAPSHOTS * context.config.agent.snapshot_interval_s + _LEAST_PATIENCE_S
+    fresh = lately if age_s is not None and age_s <= patience_s else None
+    values = fresh.values if fresh else {}
+
+    def ratio(name: str) -> float | None:
+        share = summary.share if summary.sharing and summary.share else 1.0
+        return min(1.0, values[name] / share) if name in values else None
+
+    return LiveDevice(
+        name=device_name(device),
+        node=device.node,
+        uuid=summary.device.uuid,
+        memory_total_bytes=summary.device.memory_total_bytes,
+        reading_age_s=age_s,
+        gpu_util=ratio("gpu_util"),
+        sm_active=ratio("sm_active"),
+        memory_used_bytes=values.get("memory_used_bytes"),
+        power_w=values.get("power_w"),
+        processes=fresh.processes if fresh else None,
+        idle_s=fresh.idle_measured_s if fresh and not summary.suspect else None,
+        estimated=device.estimated,
+        suspect=bool(summary.suspect),
+        history=history(device, main_metric(job.figures), job.run, HISTORY_POINTS),
+    )
+
+
+RUNNING = Query("running", RunningRequest, Running, _running)

@@ -1,0 +1,121 @@
+"""What a reader must know to trust a run's figures: where they came from, and what they lack."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from jobgpu.analysis.findings.advice import device_name, listed, named
+from jobgpu.analysis.findings.faults import PROGRAM_XIDS
+from jobgpu.model import metrics
+from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
+from jobgpu.model.reading import Incident
+from jobgpu.model.run import Run
+from jobgpu.model.units import duration, percent, plural
+
+_MOST = 4
+_SOURCES = {"dcgm": "DCGM", "nvml": "NVML", "replay": "a recording", "js1": "a JS1 comment"}
+_ENDINGS = {
+    "no_prolog": "The job's start was missed on {}, so its time there is not measured.",
+    "no_epilog": "The job's end was missed on {}, as after a crash. The last figures stand.",
+}
+_REASONS = {
+    metrics.NOT_SUPPORTED: "the GPU or the source does not give it",
+    metrics.NO_PERMISSION: "jobgpu may not read it",
+    metrics.INVALID: "its readings were impossible",
+    metrics.PAUSED: "it was paused so that a job could use a profiler",
+    metrics.STUCK: "it was stuck at 0",
+    metrics.SOURCE_FAILED: "the source failed",
+}
+_INCIDENTS = {
+    "foreign_process": "A process from outside the job may have changed its figures.",
+    "leftover_process": "A leftover process may have changed its figures.",
+    "leftover_memory": "Leftover memory may count in its peak.",
+}
+
+
+def notes_on(assessment: Assessment) -> list[str]:
+    run, figures = assessment.run, assessment.figures
+    told = list(dict.fromkeys(note for record in run.records for note in record.notes))
+    return [
+        *_gaps(run, figures),
+        *_few(list(_incidents(figures.devices)), "incident"),
+        *_stand_ins(figures),
+        *_few(told, "note"),
+    ]
+
+
+def sources_of(figures: Figures) -> str | None:
+    """Such as `DCGM (90% of the readings) and NVML (10%)`."""
+    seconds = Counter[str]()
+    for device in figures.devices:
+        seconds.update(device.summary.sources_s)
+    total = seconds.total()
+    names = [
+        _SOURCES.get(source, source) + (f" ({percent(part / total)})" if len(seconds) > 1 else "")
+        for source, part in seconds.most_common()
+    ]
+    return listed(names) if total else None
+
+
+def _few(sentences: list[str], noun: str) -> list[str]:
+    if len(sentences) <= _MOST + 1:
+        return sentences
+    more = plural(len(sentences) - _MOST, f"more {noun}")
+    return [*sentences[:_MOST], f"--format json has {more}."]
+
+
+def _gaps(run: Run, figures: Figures) -> Iterator[str]:
+    if figures.missing_nodes:
+        reported = list(dict.fromkeys(record.node for record in run.records))
+        covers = f" This report covers {listed(reported, 8)}." if reported else ""
+        yield f"No record has come from {listed(figures.missing_nodes, 8)}.{covers}"
+    blank = [d for d in figures.devices if not d.breakdown.measured and d.summary.device.uuid]
+    if blank and figures.breakdown.measured:
+        yield f"There are no readings for {named(blank)}."
+    coverage = figures.coverage
+    if coverage and coverage < 0.98 and (1 - coverage) * run.elapsed_s > 3:
+        yield f"Readings cover {percent(coverage)} of the GPU-hours. The rest is unknown, not idle."
+    for ending, sentence in _ENDINGS.items():
+        if nodes := [record.node for record in run.records if record.ending == ending]:
+            yield sentence.format(listed(nodes))
+    if nodes := [record.node for record in run.records if record.devices_uncertain]:
+        yield f"The job may have had more GPUs on {listed(nodes)} than are listed."
+    if run.suspended_s:
+        yield f"The job was suspended for {duration(run.suspended_s)}, which is not counted."
+
+
+def _incidents(devices: Sequence[DeviceFigures]) -> Iterator[str]:
+    found = [(device, incident) for device in devices for incident in device.summary.incidents]
+    for device, incident in sorted(found, key=lambda pair: not pair[1].serious):
+        when = duration(max(0.0, incident.at_s + device.offset_s))
+        what = incident.message.rstrip(".")
+        yield f"{device_name(device)}, after {when}: {what}. {_meaning(incident)}".rstrip()
+
+
+def _meaning(incident: Incident) -> str:
+    if incident.kind == "xid" and incident.code in PROGRAM_XIDS and not incident.serious:
+        return "That usually comes from the program, not from the card."
+    return _INCIDENTS.get(incident.kind, "")
+
+
+def _stand_ins(figures: Figures) -> Iterator[str]:
+    measured = [device for device in figures.devices if device.breakdown.measured]
+
+    def where(devices: list[DeviceFigures]) -> str:
+        return "" if len(devices) == len(figures.devices) else f" on {named(devices)}"
+
+    if lacking := [d for d in measured if d.sm_active_hours < 0.9 * d.breakdown.measured]:
+        reason = _REASONS.get(lacking[0].summary.missing.get("sm_active", ""), "it has no readings")
+        partly = " for part of the time" if any(d.sm_active is not None for d in lacking) else ""
+        yield (
+            f"SM activity is unknown{where(lacking)}{partly}: {reason}. GPU-Util shows that "
+            "something ran, but not how much of the GPU it used."
+        )
+    if migs := [d for d in measured if d.summary.util_metric == "graphics_active"]:
+        why = "MIG has no GPU-Util" if migs[0].summary.device.mig else "GPU-Util is unknown"
+        yield f"{why}, so graphics-engine activity stands in for it{where(migs)}."
+    if shared := [device for device in measured if device.estimated]:
+        yield f"Figures with ~ are estimates{where(shared)}: the job's part of a shared device."
+    if suspects := [device for device in measured if device.summary.suspect]:
+        yield f"Figures with ? are suspect{where(suspects)}, and are not held against the job."
+    if invalid := sum(device.summary.invalid_values for device in figures.devices):
+        yield f"Dropped as blank or impossible: {plural(invalid, 'value')}."

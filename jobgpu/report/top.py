@@ -1,0 +1,70 @@
+"""One screen of running jobs."""
+
+from msgspec import Struct, to_builtins
+
+from jobgpu.config import Config
+from jobgpu.queries.running import LiveDevice, LiveJob, Running
+from jobgpu.report import facts
+from jobgpu.report.environment import render
+from jobgpu.report.job import as_json
+from jobgpu.report.job_json import SCHEMA, iso_time
+from jobgpu.report.terminal import Style
+from jobgpu.report.verdict import paint_of
+
+_DEVICES_A_JOB = 8
+_FRAME_LINES = 6
+_FIGURES_WIDTH = 63
+
+
+class Entry(Struct, frozen=True):
+    job: LiveJob
+    devices: list[LiveDevice]
+    """All of them, or of a large job the least busy."""
+
+    @property
+    def lines(self) -> int:
+        return 1 + len(self.devices) + (len(self.devices) < len(self.job.devices))
+
+
+def render_top(
+    running: Running, config: Config, format: str, style: Style, *, height: int | None = None
+) -> str:
+    """With a height, only the jobs that fit."""
+    if format == "json":
+        return as_json({"schema": SCHEMA, **to_builtins(running), "now": iso_time(running.now)})
+    entries: list[Entry] = []
+    lines = _FRAME_LINES
+    for job in running.jobs:
+        entry = Entry(job, _least_busy(job.devices))
+        lines += entry.lines
+        if height and lines > height and entries:
+            break
+        entries.append(entry)
+    ages_s = [d.reading_age_s or 0.0 for entry in entries for d in entry.devices if _is_fresh(d)]
+    longest_name = max((len(d.name) for entry in entries for d in entry.devices), default=0)
+    return render(
+        "job/top.txt",
+        config,
+        style,
+        running=running,
+        entries=entries,
+        name_width=max(8, min(longest_name, style.width - _FIGURES_WIDTH)),
+        age_s=max(ages_s, default=None),
+        clusters=len({job.cluster for job in running.jobs}),
+        is_fresh=_is_fresh,
+        marked=facts.marked,
+        memory_of=facts.memory_of,
+        watts=facts.watts,
+        paint_of=paint_of,
+    )
+
+
+def _is_fresh(device: LiveDevice) -> bool:
+    return device.gpu_util is not None or device.sm_active is not None
+
+
+def _least_busy(devices: list[LiveDevice]) -> list[LiveDevice]:
+    if len(devices) <= _DEVICES_A_JOB:
+        return devices
+    by_load = sorted(devices, key=lambda d: (d.gpu_util or 0.0, d.sm_active or 0.0))
+    return by_load[: _DEVICES_A_JOB // 2]
