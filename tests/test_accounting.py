@@ -3,6 +3,8 @@
 import csv
 import io
 from contextlib import nullcontext
+from datetime import date
+from getpass import getuser
 
 import pyarrow.parquet
 import pytest
@@ -12,6 +14,7 @@ from jobgpu.model.device import mig_named
 from jobgpu.model.reading import Incident
 from tests.accounting_site import Books
 from tests.builders import BUSY, IDLE, card, summary_of
+from tests.collector.server import Server
 
 RATE = "[[accounting.rates]]\nper_gpu_hour = 2\n"
 HOSTILE = '=cmd|"/c calc"!A1\n\x1b[2J<b>*x*'
@@ -229,6 +232,8 @@ def test_list_pages_sorts_and_filters(books):
     assert "add --page 2" in books.text("list", "-n2")
     assert "--page" not in books.text("list", "-n5")
     assert books.json("list")[0]["start"] == "2025-03-05T00:00:00Z"
+    books.add(end=None, state="RUNNING")
+    assert labels("--since", "1h") == "6"
 
 
 @pytest.mark.parametrize("local", [True, False])
@@ -271,3 +276,23 @@ def test_parquet_keeps_its_types_even_with_no_values(books):
     assert table("list").to_pylist()[0]["start"].isoformat() == "2025-03-10T00:00:00+00:00"
     assert table("list", "-unobody").schema == table("list").schema
     assert table("sql", "SELECT 1 a, 0.5 b, 'x' c").to_pylist() == [{"a": 1, "b": 0.5, "c": "x"}]
+
+
+def test_an_admin_does_all_of_it_through_the_collector(books, tmp_path, monkeypatch):
+    books.add(values=IDLE)
+    accounting = {"time_zone": "UTC", "rates": [{"per_gpu_hour": 2, "since": date(2025, 1, 1)}]}
+    with Server.start(tmp_path, accounting=accounting, access={"admins": [getuser()]}) as server:
+        books.settings = tmp_path / "login.toml"
+        books.settings.write_text(
+            f"state_dir = '{server.config.state_dir}'\ndatabase = '{tmp_path}/absent.db'"
+        )
+        monkeypatch.setenv("JOBGPU_CONFIG", str(books.settings))
+        monkeypatch.delenv("JOBGPU_DB")
+        books.run("excuse", "job", "1", "--reason", "a test")
+        assert books.figures("made_by", "excuse", "list") == [(getuser(),)]
+        assert books.figures("due", "month", "close", "2025-03") == [(20,)]
+        assert books.figures("wasted_gpu_hours cost", "usage") == [(0, 20)]
+        assert books.figures("excused", "list") == [(True,)]
+        assert books.json("sql", "SELECT cost FROM invoices") == [{"cost": 20}]
+        assert "read-only" in books.text("sql", "DELETE FROM runs", status=1)
+    assert not (tmp_path / "absent.db").exists()

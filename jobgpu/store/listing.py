@@ -112,7 +112,13 @@ def _condition(db: Database, viewer: Viewer, request: ListRequest) -> Condition:
     where, values = visible(viewer, selection, "r")
     terms: list[tuple[str, Any]] = []
     if selection.since is not None:
-        terms.append(("r.until >= ?", [selection.since]))
+        # A job that still runs belongs here, however old its latest snapshot is.
+        running = "SELECT id FROM runs WHERE end IS NULL"
+        (oldest,) = db.execute(
+            f"SELECT min(+until) FROM run_figures WHERE run IN ({running})"
+        ).fetchone()
+        terms.append(("r.until >= ?", [min(selection.since, oldest or selection.since)]))
+        terms.append((f"(r.until >= ? OR r.run IN ({running}))", [selection.since]))
     if selection.until is not None:
         latest_end = selection.until + (read_mark(db, LONGEST_RUN) or 0.0)
         terms.append(("r.start < ? AND r.until <= ?", [selection.until, latest_end]))
