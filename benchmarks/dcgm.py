@@ -129,26 +129,24 @@ def mig(seconds, nvml):
     """56 MIG jobs at once."""
     with Engine(EIGHT_SPLIT_GPUS) as engine, Node(engine, nvml=nvml) as node:
         instances = dict(enumerate(engine.instances))
-        began_s = time.time()
         for job, instance in instances.items():
             node.prolog(job, {job: instance.uuid()})
         groups = len(engine.groups())
         time.sleep(seconds)
         for job in instances:
             node.epilog(job)
-        elapsed_s = time.time() - began_s
-        summaries = {job: r.summaries[0] for job, r in node.records(len(instances)).items()}
+        records = node.records(len(instances))
         held = engine.holdings([f"jobgpu-{job}" for job in instances])
     own, shares, energy = 0, Counter(), Counter()
     for job, instance in instances.items():
-        summary = summaries[job]
+        (summary,), elapsed_s = records[job].summaries, records[job].end - records[job].start
         right = abs(summary.mean("sm_active") - instance.sm_percent / 100) < 1e-6
         own += right and summary.source == "dcgm" and summary.device.uuid == instance.uuid()
         shares[instance.card] += summary.share
         energy[instance.card] += summary.energy_j / (instance.card.power_w * elapsed_s)
     click.echo(f"{own} of {len(instances)} jobs have their own figure from DCGM; {groups} groups")
     click.echo(f"a card's shares add up to at most {max(shares.values()):.4f}")
-    click.echo(f"its energy parts add up to at most {max(energy.values()):.4f} of the card's")
+    click.echo(f"its jobs' mean powers add up to at most {max(energy.values()):.4f} of its own")
     click.echo(f"afterwards the engine holds {held or 'nothing'} of ours")
 
 

@@ -19,6 +19,8 @@ from jobgpu.model.reading import Reading
 _STALE_AFTER_S = 3 * INTERVAL_S
 _MISSED_AFTER_S = 1.5 * INTERVAL_S
 _CAUGHT_UP = (fields.GRAPHICS_ACTIVE, fields.SM_ACTIVE)
+# On a crowded node some run is always on the edge of a sample. Past this, the newest one stands.
+_HISTORIES_A_READ = 2
 
 
 @dataclass
@@ -44,6 +46,23 @@ class Sampler:
 
     def read(self, entities: Collection[Entity], now_s: float) -> dict[Entity, Reading]:
         """An entity whose samples have stopped coming is left out."""
+        readings = {}
+        histories: dict[int, list[Sample]] = {}
+        for entity, samples in self._fresh_samples(entities, now_s).items():
+            watch, series = self._watches.of[entity], self._series[entity]
+            reading = _reading(samples, watch, series, self._watches.paused and not watch.has_gpm)
+            if "sm_active" in reading.values:
+                newest_s = next(s.at_s for s in samples if s.field == fields.SM_ACTIVE)
+                if newest_s - series.activity_seen_s > _MISSED_AFTER_S:
+                    reading.values.update(self._catch_up(entity, histories, now_s))
+                series.activity_seen_s = newest_s
+            series.read_s = now_s
+            readings[entity] = reading
+        return readings
+
+    def _fresh_samples(
+        self, entities: Collection[Entity], now_s: float
+    ) -> dict[Entity, list[Sample]]:
         # The engine logs an error for each field that is asked for and not watched.
         alike = defaultdict(list)
         for entity in entities:
@@ -54,43 +73,44 @@ class Sampler:
             for sample in self._connection.latest(some, watched):
                 if abs(now_s - sample.at_s) <= _STALE_AFTER_S:
                     fresh[sample.entity].append(sample)
-        return {entity: self._reading(entity, samples, now_s) for entity, samples in fresh.items()}
+        return fresh
 
-    def _reading(self, entity: Entity, samples: list[Sample], now_s: float) -> Reading:
-        watch, series = self._watches.of[entity], self._series[entity]
-        paused = self._watches.paused and not watch.has_gpm
-        values, reasons, blanks = {}, {}, 0
-        for _, field, at_s, value in samples:
-            if field >= fields.GRAPHICS_ACTIVE and (paused or at_s < series.first_valid_s):
-                continue
-            name, scale = fields.METRIC_OF[field]
-            if reason := fields.blank_reason(value):
-                reasons[name] = reason
-                blanks += reason == NO_DATA and at_s > series.read_s
-                continue
+    def _catch_up(
+        self, entity: Entity, histories: dict[int, list[Sample]], now_s: float
+    ) -> dict[str, float]:
+        """Mean activity over the samples not yet seen. `histories` has this read's, by group."""
+        group, series = self._watches.of[entity].group, self._series[entity]
+        # What came before the last read was some other reading's, or some other source's.
+        since_s = max(series.read_s - INTERVAL_S, now_s - PROFILING_KEEP_S)
+        if group not in histories and len(histories) < _HISTORIES_A_READ:
+            with refusal_ignored():
+                histories[group] = self._connection.since(group, _CAUGHT_UP, since_s)
+        since_s = max(since_s, series.activity_seen_s, series.first_valid_s)
+        means = {}
+        for field in _CAUGHT_UP:
+            own = [s for s in histories.get(group, ()) if s.entity == entity and s.field == field]
+            if (mean := weighted_mean(own, since_s)) is not None:
+                means[fields.METRIC_OF[field][0]] = mean
+        return means
+
+
+def _reading(samples: list[Sample], watch: Watch, series: _Series, paused: bool) -> Reading:
+    values, reasons, blanks = {}, {}, 0
+    for _, field, at_s, value in samples:
+        if field >= fields.GRAPHICS_ACTIVE and (paused or at_s < series.first_valid_s):
+            continue
+        name, scale = fields.METRIC_OF[field]
+        if reason := fields.blank_reason(value):
+            reasons[name] = reason
+            blanks += reason == NO_DATA and at_s > series.read_s
+        else:
             values[name] = value * scale
-            if field == fields.SM_ACTIVE:
-                previous_s, series.activity_seen_s = series.activity_seen_s, at_s
-        if "sm_active" in values and series.activity_seen_s - previous_s > _MISSED_AFTER_S:
-            # What came before the last read was some other reading's, or some other source's.
-            since_s = max(previous_s, series.read_s - INTERVAL_S, now_s - PROFILING_KEEP_S)
-            values |= self._means_since(entity, watch, max(since_s, series.first_valid_s))
-        series.read_s = now_s
-        missing = {
-            name: reasons.get(name) or _reason(field, watch, paused)
-            for field, (name, _) in fields.METRIC_OF.items()
-            if name not in values
-        }
-        return Reading(source="dcgm", values=values, missing=missing, invalid=blanks)
-
-    def _means_since(self, entity: Entity, watch: Watch, since_s: float) -> dict[str, float]:
-        by_field = defaultdict(list)
-        with refusal_ignored():
-            for sample in self._connection.since(watch.group, _CAUGHT_UP, since_s):
-                if sample.entity == entity:
-                    by_field[sample.field].append(sample)
-        means = {field: weighted_mean(samples, since_s) for field, samples in by_field.items()}
-        return {fields.METRIC_OF[f][0]: mean for f, mean in means.items() if mean is not None}
+    missing = {
+        name: reasons.get(name) or _reason(field, watch, paused)
+        for field, (name, _) in fields.METRIC_OF.items()
+        if name not in values
+    }
+    return Reading(source="dcgm", values=values, missing=missing, invalid=blanks)
 
 
 def weighted_mean(samples: Sequence[Sample], since_s: float) -> float | None:
