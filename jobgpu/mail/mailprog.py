@@ -39,7 +39,8 @@ def take(config: Config, notice: Notice) -> bool:
         return False
     # In test mode the report goes to the admin, and the user must still hear of the job's end.
     testing = config.mail.test_recipient is not None
-    put_notice(spool, replace(notice, started_tasks=started, passed_on=testing))
+    known = replace(notice, had_gpus=tasks is not None, started_tasks=started, passed_on=testing)
+    put_notice(spool, known)
     return not testing
 
 

@@ -29,19 +29,17 @@ def one_line(text: str) -> str:
 def build_message(
     config: MailConfig,
     mail: Mail,
-    *,
-    to: str,
+    address: str,
     message_id: str,
     date: float,
-    meant_for: str | None = None,
+    test_recipient: str | None = None,
 ) -> bytes:
-    """`meant_for` is given in test mode."""
     message = EmailMessage(_POLICY)
     message["From"] = Address(config.sender_name, addr_spec=config.sender or _UNSET_SENDER)
-    message["To"] = to
+    message["To"] = test_recipient or address
     if config.reply_to:
         message["Reply-To"] = config.reply_to
-    prefix = "" if meant_for is None else f"[test, for {meant_for}] "
+    prefix = f"[test, for {address}] " if test_recipient else ""
     message["Subject"] = one_line(prefix + mail.subject)
     message["Date"] = formatdate(date, localtime=True)
     message["Message-ID"] = message_id

@@ -1,9 +1,10 @@
-"""The durable queue. A mail is stored before it is sent, and marked only after the server has it."""
+"""The durable queue. A mail is stored before it is sent, and marked once the server has it."""
 
 import math
 import time
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import chain
 
 from msgspec import Struct
 
@@ -15,7 +16,7 @@ from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
 from jobgpu.mail.locks import sole
 from jobgpu.mail.message import build_message, new_message_id
 from jobgpu.mail.transport import Transport, transport_for
-from jobgpu.model.mail import DIGEST_KINDS, Mail, QueuedMail
+from jobgpu.model.mail import Mail, QueuedMail
 from jobgpu.store import mail as store
 from jobgpu.store.database import Database, transaction
 
@@ -78,7 +79,6 @@ class _Sender:
         self._config = config
         self._transport = transport
         self._book = AddressBook(config)
-        self._opted_out = store.opted_out(db)
         self._began = now
         self._began_s = time.monotonic()
 
@@ -87,32 +87,25 @@ class _Sender:
         return self._began + time.monotonic() - self._began_s
 
     def send_all(self, ids: list[int], budget_s: float) -> None:
-        for position, mail_id in enumerate(ids):
+        # Each is loaded at its turn, since an opt-out withdraws those of its user.
+        mails = filter(None, (store.load_mail(self._db, mail_id) for mail_id in ids))
+        for mail in mails:
             if self._now - self._began > budget_s:
                 return
-            mail = store.load_mail(self._db, mail_id)
             try:
                 self._send(mail)
             except (TryLater, Undeliverable) as error:
                 self._failed(mail, error)
             except ServerDown as error:
                 with transaction(self._db):
-                    for waiting in ids[position:]:
-                        self._failed(store.load_mail(self._db, waiting), error)
-                return
+                    for waiting in chain([mail], mails):
+                        self._failed(waiting, error)
 
     def _send(self, mail: QueuedMail) -> None:
-        if mail.kind in DIGEST_KINDS and mail.user in self._opted_out:
-            raise Undeliverable(f"{mail.user} has opted out of digests")
         test_recipient = self._config.test_recipient or mail.test_recipient
         address = self._book.address_of(mail.recipient)
         message = build_message(
-            self._config,
-            mail,
-            to=test_recipient or address,
-            message_id=mail.message_id,
-            date=mail.queued_at,
-            meant_for=address if test_recipient else None,
+            self._config, mail, address, mail.message_id, mail.queued_at, test_recipient
         )
         self._transport.send(test_recipient or address, message)
         store.mark_sent(self._db, mail.id, test_recipient or address, test_recipient, self._now)

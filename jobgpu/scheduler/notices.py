@@ -18,6 +18,8 @@ class Notice(Struct, frozen=True, kw_only=True):
     arguments: tuple[bytes, ...]
     """`-s`, the subject, and the recipients with commas between them."""
     env: dict[str, bytes]
+    had_gpus: bool = False
+    """The controller said so. If it gave no answer, this is False."""
     started_tasks: int | None = None
     """How many tasks of an array may have run, if the controller could tell."""
     passed_on: bool = False
@@ -47,6 +49,11 @@ class Notice(Struct, frozen=True, kw_only=True):
     def job_id(self) -> int:
         """The array's id for a whole array, and else the raw id."""
         return (self.whole_array and self.number("ARRAY_JOB_ID")) or self.number("JOB_ID") or 0
+
+    @property
+    def expected_tasks(self) -> int:
+        count = self.number("ARRAY_TASK_COUNT") if self.whole_array else None
+        return self.started_tasks or count or 1
 
     def value(self, name: str) -> str | None:
         """Of the variable SLURM_`name`."""

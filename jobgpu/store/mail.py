@@ -4,12 +4,13 @@ from typing import Any
 
 import msgspec
 
-from jobgpu.model.mail import Kind, Mail, QueuedMail
+from jobgpu.model.mail import DIGEST_KINDS, Kind, Mail, QueuedMail, State
 from jobgpu.model.selection import Selection, Viewer
-from jobgpu.store.database import Database
+from jobgpu.store.database import Database, transaction
 from jobgpu.store.select import visible
 
 _NEW = (*Mail.__struct_fields__, "message_id", "queued_at", "test_recipient")
+_IS_DIGEST = f"kind IN {DIGEST_KINDS}"
 
 
 def queue_mail(
@@ -32,26 +33,28 @@ def find_mail(db: Database, key: str, recipient: str, *, test: bool) -> QueuedMa
     return next(iter(_load(db, where, [key, recipient, test])), None)
 
 
-def load_mail(db: Database, mail_id: int) -> QueuedMail:
-    return _load(db, "id = ?", [mail_id])[0]
+def load_mail(db: Database, mail_id: int) -> QueuedMail | None:
+    return next(iter(_load(db, "id = ?", [mail_id])), None)
 
 
 def due_ids(db: Database, now: float) -> list[int]:
     """Digests come last, so that thousands of them hold up no warning or end-of-job mail."""
     rows = db.execute(
-        """SELECT id FROM mail WHERE state != 'sent' AND state = 'queued' AND due_at <= ?
-           ORDER BY kind IN ('user', 'account', 'cluster'), attempts, id""",
+        f"""SELECT id FROM mail WHERE state != 'sent' AND state = 'queued' AND due_at <= ?
+            ORDER BY {_IS_DIGEST}, attempts, id""",
         [now],
     )
     return [mail_id for (mail_id,) in rows]
 
 
-def count_unsent(db: Database) -> dict[str, tuple[int, float]]:
-    """How many mails are queued and set aside, and when the oldest of each was made."""
+def count_unsent(db: Database, state: State, *, since: float = 0, until: float = 1e10) -> int:
+    """Of the mails made between those times."""
     rows = db.execute(
-        "SELECT state, count(*), min(queued_at) FROM mail WHERE state != 'sent' GROUP BY state"
+        """SELECT count(*) FROM mail
+           WHERE state != 'sent' AND state = ? AND queued_at BETWEEN ? AND ?""",
+        [state, since, until],
     )
-    return {state: (count, oldest) for state, count, oldest in rows}
+    return int(rows.fetchone()[0])
 
 
 def mark_sent(
@@ -129,7 +132,10 @@ def opted_out(db: Database) -> set[str]:
 
 
 def opt_out(db: Database, user: str, by_user: str | None, now: float) -> None:
-    db.execute("INSERT OR IGNORE INTO mail_opt_outs VALUES (?, ?, ?)", [user, now, by_user])
+    """Digests that have not gone yet are withdrawn."""
+    with transaction(db):
+        db.execute("INSERT OR IGNORE INTO mail_opt_outs VALUES (?, ?, ?)", [user, now, by_user])
+        db.execute(f"DELETE FROM mail WHERE user = ? AND state != 'sent' AND {_IS_DIGEST}", [user])
 
 
 def opt_in(db: Database, user: str) -> None:

@@ -1,0 +1,195 @@
+import json
+import os
+import pwd
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from jobgpu.cli.options import check_order, format_option, names_option, to_time
+from jobgpu.collector.client import ask
+from jobgpu.config import load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.model.mail import QueuedMail
+from jobgpu.model.units import plural
+from jobgpu.queries.mail import MAILS, MAX_LISTED, OPT_OUT, MailRequest, OptOutRequest
+from jobgpu.report.environment import render
+from jobgpu.report.escaping import printable
+from jobgpu.report.job_json import iso_time
+from jobgpu.report.terminal import terminal_style
+from jobgpu.store.database import open_database
+from jobgpu.store.mail import requeue
+
+# jobgpu.mail is imported where it is needed: smtplib and ssl take time to load.
+if TYPE_CHECKING:
+    from jobgpu.mail.queue import Outcome
+
+_MAIL_ID = click.IntRange(1, 1 << 60)
+_user_option = click.option("-u", "--user", help="For admins: another user, in place of yourself.")
+
+
+@click.group()
+def mail_command() -> None:
+    """Send digests, see what was sent, and opt out."""
+
+
+@mail_command.command("digest")
+@click.option(
+    "--dry-run",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write each mail to DIR as an .eml file, and send and note nothing.",
+)
+@click.option(
+    "-S", "--since", type=to_time, metavar="TIME", help="In place of mail.digest_days ago."
+)
+@click.option("-E", "--until", type=to_time, metavar="TIME", help="In place of now.")
+@names_option("-u", "--user", "users", metavar="USERS", help="Only the mail for these people.")
+def digest_command(
+    folder: Path | None, since: float | None, until: float | None, users: tuple[str, ...]
+) -> None:
+    """Mail summaries to users, accounts' coordinators and admins.
+
+    Run it from a timer on the collector's machine. It is safe to run again: nobody gets a second
+    digest within mail.digest_gap_days.
+    """
+    from jobgpu.mail.digest import Digest, period_of
+    from jobgpu.mail.queue import require_configured, send_queued
+    from jobgpu.mail.trials import write_mails
+
+    config, now = load_config(), time.time()
+    check_order(since, until or now)
+    if folder is None:
+        require_configured(config.mail)
+    with open_database(config.database, write=folder is None) as db:
+        digest = Digest(db, config, period_of(config, since, until or now), now, only=users)
+        unaddressed: list[str] = []
+        if folder is None:
+            click.echo(f"Queued {plural(digest.queue(), 'digest')}.")
+        else:
+            count = write_mails(config.mail, digest.mails(), folder, now, unaddressed)
+            click.echo(f"Wrote {plural(count, 'mail')} to {folder}. Nothing was sent.")
+        if digest.skipped:
+            click.echo(f"Left out: {', '.join(f'{n} {why}' for why, n in digest.skipped.items())}.")
+        for problem in dict.fromkeys([*unaddressed, *digest.failures]):
+            click.echo(printable(problem), err=True)
+        if folder is None:
+            _tell(send_queued(db, config, time.time(), early=True))
+    if digest.failures:
+        raise JobgpuError("some digests could not be made: run this again to send those")
+
+
+@mail_command.command("send")
+def send_command() -> None:
+    """Try all queued mail now, without waiting for its next turn."""
+    from jobgpu.mail.job_mail import queue_job_mail
+    from jobgpu.mail.queue import require_configured, send_queued
+
+    config = load_config()
+    require_configured(config.mail)
+    with open_database(config.database, write=True) as db:
+        try:
+            queue_job_mail(db, config, time.time())
+        finally:
+            _tell(send_queued(db, config, time.time(), early=True))
+
+
+@mail_command.command("retry")
+@click.argument("ids", metavar="[ID]...", type=_MAIL_ID, nargs=-1)
+def retry_command(ids: tuple[int, ...]) -> None:
+    """Send mail that was set aside: those IDs, or all of it."""
+    from jobgpu.mail.queue import require_configured, send_queued
+
+    config = load_config()
+    require_configured(config.mail)
+    with open_database(config.database, write=True) as db:
+        if not requeue(db, ids) and ids:
+            raise JobgpuError("no such mail is set aside: see `jobgpu mail log --unsent`")
+        _tell(send_queued(db, config, time.time(), early=True))
+
+
+@mail_command.command("test")
+@click.argument("recipient")
+def test_command(recipient: str) -> None:
+    """Send a short mail to a login or an address, to try the settings."""
+    from jobgpu.mail.trials import send_trial
+
+    click.echo(f"The mail for {send_trial(load_config(), recipient, time.time())} was taken.")
+
+
+@mail_command.command("log")
+@click.argument("mail_id", metavar="[ID]", type=_MAIL_ID, required=False)
+@names_option("-u", "--user", "users", metavar="USERS", help="For admins: only these users' mail.")
+@click.option("--unsent", is_flag=True, help="Only mail that is queued or set aside.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, MAX_LISTED),
+    default=50,
+    show_default=True,
+    help="Only the latest so many.",
+)
+@format_option("text", "json")
+def log_command(
+    mail_id: int | None, users: tuple[str, ...], unsent: bool, limit: int, format: str
+) -> None:
+    """List your mail, or show what one said. Admins see everyone's.
+
+    With an ID and --format json, it includes the figures that the mail was written from.
+    """
+    config, style = load_config(), terminal_style()
+    request = MailRequest(users=users, mail_id=mail_id, unsent=unsent, limit=limit)
+    mails = ask(config, MAILS, request).mails[::-1]
+    if mail_id and not mails:
+        raise JobgpuError(f"there is no mail {mail_id} for you: `jobgpu mail log` lists yours")
+    if format == "json":
+        rows = [_as_json(mail, whole=bool(mail_id)) for mail in mails]
+        click.echo(json.dumps(rows[0] if mail_id else rows, indent=2))
+    elif mail_id:
+        click.echo(render("mail/kept.txt", config, style, mail=mails[0]), nl=False)
+    elif mails:
+        click.echo(render("mail/log.txt", config, style, mails=mails), nl=False, color=style.colour)
+    else:
+        click.echo("No mail.")
+
+
+@mail_command.command("opt-out")
+@_user_option
+def opt_out_command(user: str | None) -> None:
+    """Stop your digests. End-of-job mail and the guard's warnings still come."""
+    click.echo(f"{_choose(user, True)} gets no more digests. To undo this: jobgpu mail opt-in")
+
+
+@mail_command.command("opt-in")
+@_user_option
+def opt_in_command(user: str | None) -> None:
+    """Get your digests again."""
+    click.echo(f"{_choose(user, False)} gets digests again.")
+
+
+def _choose(user: str | None, opted_out: bool) -> str:
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name if user is None else user
+    except KeyError as error:
+        raise JobgpuError("your user id has no name here: give yours with --user") from error
+    if not (user.isprintable() and 0 < len(user) <= 128):
+        raise click.BadParameter("that is no login", param_hint="--user")
+    ask(load_config(), OPT_OUT, OptOutRequest(user=user, opted_out=opted_out))
+    return user
+
+
+def _tell(outcome: "Outcome") -> None:
+    click.echo(
+        f"Mail: {outcome.sent} sent, {outcome.deferred} to be tried again, "
+        f"{outcome.set_aside} set aside."
+    )
+    if outcome.last_error:
+        raise JobgpuError(f"{printable(outcome.last_error)} (see `jobgpu mail log --unsent`)")
+
+
+def _as_json(mail: QueuedMail, *, whole: bool) -> object:
+    hidden = {"key", "html", "failing_since", "due_at"} | (set() if whole else {"text", "figures"})
+    row = {name: value for name, value in msgspec.to_builtins(mail).items() if name not in hidden}
+    return row | {"queued_at": iso_time(mail.queued_at), "sent_at": iso_time(mail.sent_at)}

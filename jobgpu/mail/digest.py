@@ -1,0 +1,162 @@
+"""Who gets which summary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobgpu.analysis.periods import day_of
+from jobgpu.analysis.usage import UsageRequest, UsageRow
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.mail.compose import compose
+from jobgpu.mail.locks import sole
+from jobgpu.mail.queue import DAY_S, enqueue
+from jobgpu.model.mail import DIGEST_KINDS, Kind, Mail
+from jobgpu.model.selection import OWNER, Selection
+from jobgpu.queries.query import Context
+from jobgpu.queries.summary import SummaryRequest, summary
+from jobgpu.queries.usage import usage_query
+from jobgpu.report.summary import summary_values
+from jobgpu.report.summary_json import summary_json
+from jobgpu.scheduler.commands import SlurmError
+from jobgpu.scheduler.coordinators import load_coordinators
+from jobgpu.store.database import Database
+from jobgpu.store.mail import mailed_since, opted_out
+
+_BATCH = 100  # mails in one transaction, which keeps the collector waiting
+_ROWS = {"user": 5, "account": 10, "cluster": 10}
+
+
+def period_of(config: Config, since: float | None, until: float) -> Selection:
+    usual = max(0.0, until - config.mail.digest_days * DAY_S)
+    return Selection(since=usual if since is None else since, until=until)
+
+
+class _Plan(Struct, frozen=True):
+    kind: Kind
+    selection: Selection
+    recipients: tuple[str, ...]
+    account: str | None = None
+
+
+class Digest:
+    """One round of digests. `only` limits it to those recipients."""
+
+    def __init__(
+        self,
+        db: Database,
+        config: Config,
+        period: Selection,
+        now: float,
+        only: tuple[str, ...] = (),
+    ) -> None:
+        self.skipped = Counter[str]()
+        self.failures: list[str] = []
+        self._context = Context(db, config, OWNER, now)
+        self._config = config
+        self._period = period
+        self._only = only
+
+    def queue(self) -> int:
+        """Returns how many were new. A round that is cut short is completed by the next."""
+        db, queued = self._context.db, 0
+        with sole(self._config, "digest", wait=True):
+            mails = self.mails()
+            while batch := list(islice(mails, _BATCH)):
+                queued += enqueue(db, self._config.mail, batch, self._context.now)
+        return queued
+
+    def mails(self) -> Iterator[Mail]:
+        for plan in self._wanted(self._plans()):
+            try:
+                yield from self._mails_of(plan)
+            except JobgpuError as error:
+                self.failures.append(str(error))
+
+    def _plans(self) -> Iterator[_Plan]:
+        request = UsageRequest(by=("user", "account"), selection=self._period)
+        rows = list(usage_query(self._context, request).rows())
+        config = self._config.mail
+        if config.digest_users:
+            yield from self._for_users(rows)
+        if config.digest_coordinators:
+            yield from self._for_accounts(rows)
+        if rows:
+            yield _Plan("cluster", self._period, config.admins)
+
+    def _for_users(self, rows: list[UsageRow]) -> Iterator[_Plan]:
+        config = self._config.mail
+        by_user = defaultdict[str, list[UsageRow]](list)
+        for row in rows:
+            if (user := row.keys["user"]) and (not self._only or user in self._only):
+                by_user[str(user)].append(row)
+        for user, held in sorted(by_user.items()):
+            counted = [row for row in held if row.keys["account"] not in config.exempt_accounts]
+            if user in config.exempt_users or not counted:
+                self.skipped["exempt"] += 1
+            elif sum(row.wasted_gpu_hours for row in counted) < config.digest_floor_gpu_hours:
+                self.skipped["under the floor"] += 1
+            else:
+                accounts = tuple(str(row.keys["account"] or "") for row in counted)
+                chosen = () if len(counted) == len(held) else accounts
+                yield _Plan("user", replace(self._period, users=(user,), accounts=chosen), (user,))
+
+    def _for_accounts(self, rows: list[UsageRow]) -> Iterator[_Plan]:
+        accounts = {str(row.keys["account"]) for row in rows if row.keys["account"]}
+        accounts -= set(self._config.mail.exempt_accounts)
+        if not accounts:
+            return
+        try:
+            coordinators = load_coordinators(self._config.slurm)
+        except SlurmError as error:
+            self.failures.append(f"coordinators are unknown, so accounts got no digest: {error}")
+            return
+        for account in sorted(accounts):
+            selection = replace(self._period, accounts=(account,))
+            yield _Plan("account", selection, coordinators.users_of(account), account)
+
+    def _wanted(self, plans: Iterator[_Plan]) -> Iterator[_Plan]:
+        db, config = self._context.db, self._config.mail
+        unwilling = opted_out(db)
+        since = self._context.now - config.digest_gap_days * DAY_S
+        test = config.test_recipient is not None
+        lately = {kind: mailed_since(db, kind, since, test=test) for kind in DIGEST_KINDS}
+        for plan in plans:
+            recipients = []
+            for name in plan.recipients:
+                if self._only and name not in self._only:
+                    continue
+                if name in unwilling:
+                    self.skipped["opted out"] += 1
+                elif (name, plan.account) in lately[plan.kind]:
+                    self.skipped["mailed lately"] += 1
+                else:
+                    recipients.append(name)
+            if recipients:
+                yield replace(plan, recipients=tuple(recipients))
+
+    def _mails_of(self, plan: _Plan) -> Iterator[Mail]:
+        request = SummaryRequest(
+            selection=plan.selection, rows=_ROWS[plan.kind], earlier=1, steps=False
+        )
+        overview = summary(self._context, request)
+        if overview.total is None:
+            return
+        zone = self._config.accounting.zone
+        days = [day_of(time or 0, zone) for time in (self._period.since, self._period.until)]
+        mail = compose(
+            self._config,
+            plan.kind,
+            summary_values(overview, self._config),
+            key=f"{plan.kind}/{days[0]}/{days[1]}/{plan.account or ''}",
+            kind=plan.kind,
+            recipient="",
+            user=None,
+            account=plan.account,
+            figures=summary_json(overview),
+        )
+        for name in plan.recipients:
+            yield replace(mail, recipient=name, user=name)

@@ -1,0 +1,96 @@
+"""What the end-of-job mail says."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobgpu.analysis.assess import assess
+from jobgpu.analysis.figures import figures_of
+from jobgpu.analysis.findings.advice import listed
+from jobgpu.mail.compose import compose
+from jobgpu.model.mail import Mail
+from jobgpu.model.run import Run
+from jobgpu.model.units import duration, plural
+from jobgpu.queries.groups import group_of
+from jobgpu.queries.query import Context
+from jobgpu.report.job import group_values, job_values
+from jobgpu.report.job_json import group_json, job_json
+from jobgpu.scheduler.notices import Notice
+from jobgpu.store.job_runs import RunLine
+from jobgpu.store.offers import load_offers
+from jobgpu.store.runs import load_run
+
+
+def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str) -> Mail:
+    """Addressed to the job's owner."""
+    db, config = context.db, context.config
+    figures: dict[str, Any] = {}
+    if not lines:
+        template = "no_report"
+        values: dict[str, Any] = {"job_id": notice.job_id, "nodes": notice.value("JOB_NODELIST")}
+    elif notice.whole_array or len(lines) > 1:
+        group = group_of(context, notice.job_id, lines)
+        group = replace(group, kind="array") if notice.whole_array else group
+        template, values, figures = "array", group_values(group, config, "text"), group_json(group)
+    else:
+        run = _with_slurms_word(load_run(db, lines[0].key), notice)
+        assessment = assess(run, config, load_offers(db))
+        template, values, figures = (
+            "job",
+            job_values(assessment, config, "text"),
+            job_json(assessment),
+        )
+    values |= {"slurm_subject": notice.subject, "missing": list(_missing(context, notice, lines))}
+    user = notice.value("JOB_USER")
+    return compose(
+        config,
+        template,
+        values,
+        key=key,
+        kind="job",
+        recipient=user or "",
+        user=user,
+        figures=figures,
+    )
+
+
+def has_all_records(run: Run) -> bool:
+    ended = run.end is not None and all(record.ending != "running" for record in run.records)
+    return ended and bool(run.records) and not figures_of(run).missing_nodes
+
+
+def _with_slurms_word(run: Run, notice: Notice) -> Run:
+    """Where accounting is late, the notice tells the name and how the job ended."""
+    if run.reconciled:
+        return run
+    name = run.name or notice.value("JOB_NAME")
+    return replace(run, name=name, state=notice.value("JOB_STATE"), end=run.end or notice.at)
+
+
+def _missing(context: Context, notice: Notice, lines: list[RunLine]) -> Iterator[str]:
+    runs = (load_run(context.db, line.key) for line in lines)
+    in_time = f"within {duration(context.config.mail.job_wait_s)} of the job's end"
+    if len(lines) == 1 and not notice.whole_array:
+        yield from _missing_nodes(next(runs), notice, in_time)
+    elif late := [run.label for run in runs if not has_all_records(run)]:
+        yield f"The last readings of {listed(late, 8)} did not arrive {in_time}."
+    covered, count = (
+        len({line.run.job_id for line in lines}),
+        notice.number("ARRAY_TASK_COUNT") or 0,
+    )
+    if notice.whole_array and covered < count:
+        why = (
+            "never started" if covered == notice.started_tasks else "never started or sent nothing"
+        )
+        yield f"This covers {covered:,} of {plural(count, 'task')}. The rest {why}."
+
+
+def _missing_nodes(run: Run, notice: Notice, in_time: str) -> Iterator[str]:
+    unfinished = [record.node for record in run.records if record.ending == "running"]
+    if late := [*figures_of(run).missing_nodes, *unfinished]:
+        yield f"The last readings from {listed(late, 8)} did not arrive {in_time}."
+    if not run.nodes and (nodes := notice.value("JOB_NODELIST")):
+        reported = [record.node for record in run.records]
+        if reported != [nodes]:
+            yield f"The job ran on {nodes}, and this covers {listed(reported, 8)}."

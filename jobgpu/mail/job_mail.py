@@ -1,0 +1,116 @@
+"""From Slurm's notice of a job's end to a queued mail, once the job's records are in."""
+
+import math
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.errors import JobgpuError
+from jobgpu.mail.job_letter import has_all_records, job_letter
+from jobgpu.mail.locks import sole
+from jobgpu.mail.queue import DAY_S, enqueue
+from jobgpu.mail.spool import create_spool, notice_files, pass_on, read_notice, spool_of
+from jobgpu.model.selection import JobRef, Selection, Viewer
+from jobgpu.queries.groups import newest_job
+from jobgpu.queries.query import Context
+from jobgpu.scheduler.notices import Notice
+from jobgpu.store.database import Database
+from jobgpu.store.job_runs import RunLine, lines_of_job
+from jobgpu.store.runs import load_run
+
+MAX_RECIPIENTS = 20
+_CLOCK_SLACK_S = 60
+_PASS_ON_FOR_S = 1800  # ends before `mailprog` would take the spool for neglected
+
+
+def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = math.inf) -> bool:
+    """True while notices wait. One that fails holds up no other, and is reported at the end."""
+    if config.mail.configured and config.mail.job_reports:
+        create_spool(config)
+    if not notice_files(spool_of(config)):
+        return False
+    failure, began_s = None, time.monotonic()
+    with sole(config, "notices", wait=True):
+        for path in notice_files(spool_of(config)):
+            if time.monotonic() - began_s > budget_s:
+                break
+            try:
+                _settle(db, config, path, now)
+            except (JobgpuError, OSError) as error:
+                failure = error
+    if failure:
+        raise JobgpuError(f"end-of-job mail: {failure}") from failure
+    return bool(notice_files(spool_of(config)))
+
+
+def _settle(db: Database, config: Config, path: Path, now: float) -> None:
+    """The file goes only after the mail is queued, and its name keeps that from happening twice."""
+    try:
+        notice = read_notice(path)
+    except msgspec.MsgspecError as error:
+        raise JobgpuError(f"{_set_aside(path)} is no notice: {error}") from error
+    if not config.mail.configured:
+        _leave_to_site(config, path, notice, now)
+        return
+    context = Context(db, config, Viewer(user=notice.value("JOB_USER")), now)
+    lines = _lines_of(context, notice)
+    if now - notice.at < config.mail.job_wait_s and not _is_whole(context, notice, lines):
+        return
+    if not lines and not (notice.had_gpus and notice.value("JOB_NODELIST")):
+        _leave_to_site(config, path, notice, now)
+        return
+    try:
+        mail = job_letter(context, notice, lines, key=f"job/{path.stem}")
+    except JobgpuError:  # a site's template is broken, and the user must still hear of the end
+        _leave_to_site(config, path, notice, now)
+        raise
+    names = notice.recipients[:MAX_RECIPIENTS] or [mail.recipient]
+    enqueue(db, config.mail, [replace(mail, recipient=name) for name in names], now)
+    path.unlink()
+
+
+def _leave_to_site(config: Config, path: Path, notice: Notice, now: float) -> None:
+    try:
+        if not notice.passed_on:
+            pass_on(config.mail.previous_program, path, notice)
+    except JobgpuError:
+        if now - notice.at > _PASS_ON_FOR_S:
+            _set_aside(path)
+        raise
+    path.unlink()
+
+
+def _set_aside(path: Path) -> Path:
+    return path.rename(path.with_suffix(".set-aside"))
+
+
+def _lines_of(context: Context, notice: Notice) -> list[RunLine]:
+    """The run that ended, or those of an array or a heterogeneous job."""
+    cluster = notice.value("CLUSTER_NAME")
+    selection = Selection(
+        clusters=(cluster,) if cluster else (),
+        since=None if notice.whole_array else notice.at - DAY_S,
+        until=notice.at + _CLOCK_SLACK_S,
+    )
+    lines = lines_of_job(context.db, context.viewer, JobRef(notice.job_id), selection)
+    if notice.whole_array:
+        return newest_job(lines) if lines else []
+    restarts = notice.number("JOB_RESTART_COUNT") or 0
+    latest = {
+        line.run.job_id: line
+        for line in reversed(lines)
+        if notice.job_id in (line.run.job_id, line.run.het_job_id)
+        and line.run.restart_count in (None, restarts)
+    }
+    return list(reversed(latest.values()))
+
+
+def _is_whole(context: Context, notice: Notice, lines: list[RunLine]) -> bool:
+    if len({line.run.job_id for line in lines}) < notice.expected_tasks:
+        return False
+    needs_slurm = context.config.slurm.accounting != "off"
+    runs = (load_run(context.db, line.key) for line in lines)
+    return all((run.reconciled or not needs_slurm) and has_all_records(run) for run in runs)

@@ -1,0 +1,193 @@
+import json
+import re
+import time
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from jobgpu.cli import main
+from jobgpu.errors import JobgpuError
+from jobgpu.mail.digest import Digest, period_of
+from jobgpu.mail.passes import mail_pass
+from jobgpu.mail.queue import DAY_S
+from jobgpu.model.reading import Incident
+from jobgpu.model.selection import Viewer
+from jobgpu.queries.mail import MAILS, OPT_OUT, MailRequest, OptOutRequest
+from jobgpu.queries.query import Context
+from jobgpu.store.ingest import store_records
+from tests.builders import BUSY, IDLE, record_of, summary_of
+from tests.mail.server import html_of, read_message, text_of
+
+HOUR = 3600
+NOW = time.time()
+ALL = ["alice@example.org", "bob@example.org", "carol@example.org", "root@example.org"]
+
+
+def jobgpu(*arguments, status=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def ran(db, config, job_id, *phases, days_ago=2, summary=None, **fields):
+    start = NOW - days_ago * DAY_S
+    record = record_of(summary or summary_of(*phases), job_id=job_id, start=start, **fields)
+    store_records(db, config, [record])
+
+
+@pytest.fixture
+def week(db, configure, program):
+    """Alice wasted 6 of 10 hours, and 10 of 10 the week before. Bob wasted none."""
+    program("sacctmgr", "echo 'alice|'; echo 'carol|physics'")
+    config = configure(admins=["root"])
+    ran(db, config, 1, (10 * HOUR, IDLE), days_ago=9)
+    ran(db, config, 2, (4 * HOUR, BUSY), (6 * HOUR, IDLE), name="<img src=x>\nBcc: e@example.org")
+    ran(db, config, 3, (5 * HOUR, BUSY), user="bob", account="chemistry", name="bobs_secret")
+    return config
+
+
+def test_users_coordinators_and_admins_each_get_theirs_once(week, inbox):
+    assert "Queued 4 digests" in jobgpu("mail", "digest")
+    assert "4 mailed lately" in jobgpu("mail", "digest")
+    assert inbox.recipients == ALL
+    alice, bob, carol, root = inbox.messages
+    assert alice["Subject"] == "Your GPU jobs: 10.0 GPU-hours, 60% idle, down from 100%"
+    for part in (text_of(alice), html_of(alice)):
+        assert "wasted 6.0 (60%)" in part
+        assert "The one change that would save most" in part
+        assert "Thank you" in part
+        assert "jobgpu mail opt-out" in part
+    assert "Thank you" not in text_of(bob)
+    assert "account physics" in carol["Subject"]
+    assert "bob" not in text_of(alice) + html_of(alice) + text_of(carol) + html_of(carol)
+    assert "15.0 GPU-hours" in root["Subject"]
+    for message in inbox.messages:
+        assert message["Bcc"] is None
+        assert not re.search(r"<(img|svg|script|link|style)|url\(", html_of(message))
+
+
+def test_with_no_gap_a_second_run_still_sends_nothing(week, db, configure):
+    config = configure(digest_gap_days=0)
+    counts = [Digest(db, config, period_of(config, None, NOW), NOW).queue() for _ in range(2)]
+    assert counts == [3, 0]
+
+
+def test_the_gap_between_digests(week, db, inbox):
+    jobgpu("mail", "digest", "--user", "alice")
+    ran(db, week, 4, (HOUR, IDLE), days_ago=-1)
+
+    def queued(days_later):
+        now = time.time() + days_later * DAY_S
+        return Digest(db, week, period_of(week, None, now), now, only=("alice",)).queue()
+
+    assert [queued(5.9), queued(6.1)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "recipients"),
+    [
+        ({"digest_floor_gpu_hours": 5}, ["alice", "carol"]),
+        ({"digest_floor_gpu_hours": 7}, ["carol"]),
+        ({"exempt_users": ["alice"]}, ["bob", "carol"]),
+        ({"exempt_accounts": ["physics"]}, ["bob"]),
+        ({"digest_users": False}, ["carol"]),
+        ({"digest_coordinators": False}, ["alice", "bob"]),
+    ],
+)
+def test_who_gets_one(week, db, configure, settings, recipients):
+    config = configure(**settings)
+    mails = Digest(db, config, period_of(config, None, NOW), NOW).mails()
+    assert [mail.recipient for mail in mails] == recipients
+
+
+def test_an_exempt_accounts_jobs_are_left_out_of_a_users_digest(week, db, configure):
+    config = configure(exempt_accounts=["course"])
+    ran(db, config, 4, (20 * HOUR, IDLE), account="course")
+    (mail,) = Digest(db, config, period_of(config, None, NOW), NOW, only=("alice",)).mails()
+    assert mail.figures["wasted_gpu_hours"] == pytest.approx(6)
+
+
+def test_unmeasured_time_and_broken_cards_are_held_against_nobody(week, db, configure):
+    config = configure(digest_floor_gpu_hours=0.1, digest_coordinators=False)
+    fault = Incident(kind="xid", code=79, message="fallen off the bus", serious=True)
+    broken = replace(summary_of((HOUR, BUSY), (30 * HOUR, IDLE)), incidents=(fault,))
+    ran(db, config, 4, summary=broken, user="bob")
+    ran(db, config, 5, (HOUR, BUSY), elapsed_s=30 * HOUR, user="bob")
+    mails = Digest(db, config, period_of(config, None, NOW), NOW).mails()
+    assert [mail.recipient for mail in mails] == ["alice"]
+
+
+def test_a_dry_run_writes_files_and_notes_nothing(week, configure, inbox, tmp_path):
+    configure(smtp=None, sender=None)
+    assert "Wrote 3 mails" in jobgpu("mail", "digest", "--dry-run", tmp_path / "out")
+    names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert names == ["account-physics-carol.eml", "user-alice.eml", "user-bob.eml"]
+    assert read_message(tmp_path / "out/user-alice.eml")["To"] == "alice@example.org"
+    assert "mail is not set up" in jobgpu("mail", "digest", status=1)
+    assert jobgpu("mail", "log") == "No mail.\n"
+    assert not inbox.messages
+
+
+def test_a_digest_in_test_mode_does_not_stand_for_the_real_one(week, configure, inbox):
+    configure(test_recipient="admin@example.org")
+    jobgpu("mail", "digest")
+    configure()
+    jobgpu("mail", "digest")
+    assert inbox.recipients == ["admin@example.org"] * 3 + ALL[:3]
+
+
+def test_without_coordinators_the_rest_still_go(week, program, inbox):
+    program("sacctmgr", "echo no slurmdbd >&2; exit 1")
+    assert "no slurmdbd" in jobgpu("mail", "digest", status=1)
+    program("sacctmgr", "echo 'carol|physics'")
+    jobgpu("mail", "digest")
+    assert sorted(inbox.recipients) == ALL
+
+
+def test_opting_out_and_in(week, db, inbox):
+    alice = Context(db, week, Viewer(user="alice"), NOW)
+    with pytest.raises(JobgpuError, match="only an admin"):
+        OPT_OUT.run(alice, OptOutRequest(user="bob"))
+    OPT_OUT.run(alice, OptOutRequest(user="alice"))
+    Digest(db, week, period_of(week, None, NOW), NOW).queue()
+    jobgpu("mail", "opt-out", "--user", "bob")  # while his is in the queue
+    jobgpu("mail", "send")
+    assert inbox.recipients == ALL[2:]
+    jobgpu("mail", "opt-in", "--user", "alice")
+    jobgpu("mail", "digest")
+    assert inbox.recipients[2:] == ALL[:1]
+
+
+def test_what_each_was_told_is_kept_and_shown_only_to_them(week, db, inbox):
+    jobgpu("mail", "digest")
+    ran(db, week, 4, (50 * HOUR, IDLE), days_ago=4)
+    listed = json.loads(jobgpu("mail", "log", "--user", "alice", "--format", "json"))
+    (mail_id,) = [row["id"] for row in listed]
+    kept = json.loads(jobgpu("mail", "log", mail_id, "--format", "json"))
+    assert kept["figures"]["wasted_gpu_hours"] == pytest.approx(6)
+    assert kept["message_id"] == inbox.messages[0]["Message-ID"]
+    assert text_of(inbox.messages[0]) in " ".join(jobgpu("mail", "log", mail_id).split())
+    assert "Your GPU jobs" in jobgpu("mail", "log")
+    carol = Context(db, week, Viewer(user="carol", accounts=("physics",), sees_all=True), NOW)
+    assert [mail.kind for mail in MAILS.run(carol, MailRequest()).mails] == ["account"]
+    assert MAILS.run(carol, MailRequest(mail_id=mail_id)).mails == []
+    mail_pass(db, week, NOW + 731 * DAY_S)
+    assert jobgpu("mail", "log") == "No mail.\n"
+
+
+def test_a_site_can_override_a_template(week, configure, inbox, tmp_path):
+    (tmp_path / "own/mail").mkdir(parents=True)
+    (tmp_path / "own/mail/user.txt").write_text(
+        '{% extends "shipped/mail/user.txt" %}'
+        "{% block subject %}Hej {{ overview.name }}{% endblock %}"
+    )
+    configure(report={"templates_dir": tmp_path / "own"})
+    jobgpu("mail", "digest", "--user", "bob")
+    assert [message["Subject"] for message in inbox.messages] == ["Hej bob"]
+
+
+def test_the_trial_mail(configure, inbox):
+    configure()
+    assert "alice@example.org" in jobgpu("mail", "test", "alice")
+    assert inbox.recipients == ["alice@example.org"]

@@ -1,0 +1,248 @@
+"""mailprog and the collector's part, with a script for squeue. test_on_slurm.py has real Slurm."""
+
+import os
+import subprocess
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from jobgpu.config import config_path
+from jobgpu.errors import JobgpuError
+from jobgpu.mail.passes import mail_pass
+from jobgpu.mail.spool import create_spool, notice_files, put_notice, spool_of
+from jobgpu.model.run import Run
+from jobgpu.scheduler.notices import Notice
+from jobgpu.site.check_mail import checks
+from jobgpu.site.install import render
+from jobgpu.store.change import changing
+from jobgpu.store.ingest import store_record
+from jobgpu.store.runs import insert_run
+from tests.builders import BUSY, IDLE, START, record_of, summary_of
+from tests.mail.server import html_of, text_of
+
+END = START + 3600
+SUBJECT = "Slurm Job_id=1 Name=train Ended, Run time 01:00:00, COMPLETED, ExitCode 0"
+ARRAY = "Slurm Array Summary Job_id=1_* (1) Name=sweep Ended, COMPLETED, ExitCode [0-0]"
+ENV = {
+    "SLURM_CLUSTER_NAME": "lab",
+    "SLURM_JOB_ID": "1",
+    "SLURM_JOB_MAIL_TYPE": "Ended",
+    "SLURM_JOB_NAME": "train",
+    "SLURM_JOB_NODELIST": "n[1-2]",
+    "SLURM_JOB_RESTART_COUNT": "0",
+    "SLURM_JOB_STATE": "COMPLETED",
+    "SLURM_JOB_USER": "alice",
+}
+
+
+@pytest.fixture
+def settings(configure, program):
+    program("squeue", "echo 'n|cpu=1,gres/gpu=2|N/A|N/A'")
+    config = configure()
+    create_spool(config)
+    return config
+
+
+@pytest.fixture
+def mailprog(settings, tmp_path):
+    """Calls the installed script as Slurm does."""
+    path = tmp_path / "mailprog"
+    path.write_text(render("mailprog", config_path().parent, settings))
+    path.chmod(0o755)
+
+    def call(subject=SUBJECT, **env):
+        done = subprocess.run([path, "-s", subject, "alice"], env=ENV | env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr.decode()
+
+    return call
+
+
+def notify(config, subject=SUBJECT, to="alice", env=None, **fields):
+    arguments = tuple(map(os.fsencode, ("-s", subject, to)))
+    encoded = {name: os.fsencode(value) for name, value in (ENV | (env or {})).items()}
+    usual = {"at": END, "had_gpus": True}
+    put_notice(spool_of(config), Notice(arguments=arguments, env=encoded, **usual | fields))
+
+
+def accounted(db, config, nodes=("n1",), job_id=1, **facts):
+    usual = {"user": "alice", "name": "train", "state": "COMPLETED", "reconciled": True}
+    where = {"nodes": nodes, "gpus": {"": len(nodes)}}
+    run = Run(cluster="lab", job_id=job_id, start=START, end=END, **where, **usual | facts)
+    with changing(db, config) as change:
+        change.touch(insert_run(db, run))
+
+
+def reported(db, config, values=BUSY, **fields):
+    with changing(db, config) as change:
+        store_record(change, record_of(summary_of((3600, values)), **fields))
+
+
+def test_the_end_of_a_gpu_job_is_spooled(settings, mailprog, passed_on):
+    mailprog()
+    assert (len(notice_files(spool_of(settings))), passed_on()) == (1, [])
+
+
+def test_other_mail_goes_on_unchanged(settings, mailprog, program, passed_on, tmp_path):
+    odd = "Slurm Job_id=1 Name=$(id) 'a'\n\udcff Began"
+    mailprog(odd, SLURM_JOB_MAIL_TYPE="Began")
+    mailprog(SLURM_JOB_NODELIST="(null)")
+    program("squeue", "echo 'n|cpu=1,mem=4G|N/A|N/A'")
+    mailprog()
+    assert passed_on() == ["-s", odd, "alice", *["-s", SUBJECT, "alice"] * 2]
+    exported = (tmp_path / "passed-env").read_text()
+    assert "SLURM_JOB_STATE" in exported
+    assert "JOBGPU" not in exported
+    assert not notice_files(spool_of(settings))
+
+
+@pytest.mark.parametrize("fault", ["broken", "gone", "unconfigured", "no spool", "no collector"])
+def test_no_fault_of_jobgpus_loses_the_sites_mail(settings, mailprog, configure, passed_on, fault):
+    {
+        "broken": lambda: config_path().write_text("[mail\n"),
+        "gone": config_path().unlink,
+        "unconfigured": lambda: configure(smtp=None),
+        "no spool": spool_of(settings).rmdir,
+        "no collector": lambda: notify(settings, at=time.time() - 4000),
+    }[fault]()
+    said = mailprog()
+    assert passed_on() == ["-s", SUBJECT, "alice"]
+    assert bool(said) == (fault != "unconfigured")
+
+
+def test_with_a_silent_controller_the_collector_decides(
+    settings, mailprog, program, db, inbox, passed_on
+):
+    program("squeue", "exec sleep 60")
+    mailprog()
+    assert mail_pass(db, settings, time.time())
+    assert not mail_pass(db, settings, time.time() + 301)
+    assert (passed_on(), inbox.messages) == (["-s", SUBJECT, "alice"], [])
+
+
+def test_in_test_mode_the_user_gets_the_usual_mail_once(mailprog, configure, db, inbox, passed_on):
+    config = configure(test_recipient="admin@example.org")
+    mailprog()
+    mail_pass(db, config, time.time() + 301)
+    assert (passed_on(), inbox.recipients) == (["-s", SUBJECT, "alice"], ["admin@example.org"])
+
+
+def test_the_mail_waits_for_every_node(settings, db, inbox):
+    notify(settings)
+    accounted(db, settings, ("n1", "n2"))
+    reported(db, settings)
+    reported(db, settings, IDLE, node="n2", ending="running", id="a" * 32)
+    assert mail_pass(db, settings, END + 10)
+    reported(db, settings, IDLE, node="n2", id="a" * 32)
+    assert not mail_pass(db, settings, END + 20)
+    (message,) = inbox.messages
+    assert message["Subject"].startswith(f"{SUBJECT}: ")
+    for part in (text_of(message), html_of(message)):
+        assert "on n1 and n2" in part
+        assert "did not arrive" not in part
+
+
+def test_after_the_deadline_it_says_what_is_missing(settings, db, inbox):
+    notify(settings)
+    accounted(db, settings, ("n1", "n2"))
+    reported(db, settings)
+    notify(settings, env={"SLURM_JOB_ID": "2"}, at=END + 1)
+    reported(db, settings, job_id=2)
+    notify(settings, env={"SLURM_JOB_ID": "3"}, at=END + 2)
+    assert mail_pass(db, settings, END + 299)
+    assert not mail_pass(db, settings, END + 303)
+    sentences = [
+        "The last readings from n2 did not arrive",
+        "The job ran on n[1-2], and this covers n1",
+        "no readings arrived from its nodes (n[1-2])",
+    ]
+    for message, sentence in zip(inbox.messages, sentences, strict=True):
+        assert sentence in text_of(message)
+        assert sentence in html_of(message)
+
+
+def test_neither_an_earlier_run_nor_anothers_job_is_mailed(settings, db, inbox):
+    accounted(db, settings, restart_count=0)
+    reported(db, settings)
+    notify(settings, env={"SLURM_JOB_RESTART_COUNT": "1"})
+    notify(settings, env={"SLURM_JOB_USER": "bob"})
+    notify(settings, env={"SLURM_CLUSTER_NAME": "other"})
+    mail_pass(db, settings, END + 301)
+    assert ["There is no GPU report" in text_of(mail) for mail in inbox.messages] == [True] * 3
+
+
+def test_an_array_that_was_cut_short(settings, db, inbox):
+    env = {"SLURM_ARRAY_JOB_ID": "1", "SLURM_ARRAY_TASK_COUNT": "9"}
+    notify(settings, ARRAY, env=env, started_tasks=3)
+    for task in range(3):
+        assert mail_pass(db, settings, END)
+        accounted(db, settings, job_id=2 + task, array_job_id=1, array_task_id=task)
+        reported(db, settings, IDLE, job_id=2 + task)
+    assert not mail_pass(db, settings, END)
+    (message,) = inbox.messages
+    for part in (text_of(message), html_of(message)):
+        assert "This covers 3 of 9 tasks. The rest never started." in part
+        assert "3 COMPLETED" in part
+
+
+def test_names_and_addresses_add_no_header_and_no_markup(settings, db, inbox):
+    name = "<script>x</script>\r\nBcc: eve@example.org\n\n=?utf-8?q?=0AX-Evil:_1?="
+    accounted(db, settings, name=name)
+    reported(db, settings)
+    to = "alice,x@example.org\nCc:eve@example.org,<b>@example.org,friend@example.org,alice"
+    notify(settings, f"Slurm Job_id=1 Name={name}\udcff Ended", to)
+    mail_pass(db, settings, time.time())
+    assert inbox.recipients == ["alice@example.org", "friend@example.org"]
+    for message in inbox.messages:
+        assert not {"Bcc", "Cc", "X-Evil"} & set(message)
+        assert "<script" not in html_of(message)
+        assert "&lt;script&gt;x" in html_of(message)
+    (warning,) = [check for check in checks(settings) if check.subject == "mail queue"]
+    assert warning.message == "2 mails of the last 14 d set aside"
+
+
+def test_a_crash_before_the_notice_is_removed_sends_one_mail(settings, db, inbox):
+    accounted(db, settings)
+    reported(db, settings)
+    notify(settings)
+    (path,) = notice_files(spool_of(settings))
+    notice = path.read_bytes()
+    mail_pass(db, settings, END)
+    path.write_bytes(notice)
+    mail_pass(db, settings, END)
+    assert (len(inbox.messages), path.exists()) == (1, False)
+
+
+def test_a_damaged_notice_or_template_stops_no_mail(
+    settings, configure, db, inbox, passed_on, tmp_path
+):
+    accounted(db, settings)
+    reported(db, settings)
+    (spool_of(settings) / "0-damaged.json").write_text("{")
+    notify(settings)
+    with pytest.raises(JobgpuError, match="is no notice"):
+        mail_pass(db, settings, END)
+    assert inbox.recipients == ["alice@example.org"]
+    (tmp_path / "own/mail").mkdir(parents=True)
+    (tmp_path / "own/mail/job.html").write_text("{% oops %}")
+    notify(settings)
+    with pytest.raises(JobgpuError, match=r"job\.html, line 1"):
+        mail_pass(db, configure(report={"templates_dir": tmp_path / "own"}), END)
+    assert passed_on() == ["-s", SUBJECT, "alice"]
+
+
+def test_notices_go_to_the_site_when_mail_is_turned_off(settings, configure, db, passed_on):
+    notify(settings)
+    assert not mail_pass(db, configure(smtp=None), END)
+    assert passed_on() == ["-s", SUBJECT, "alice"]
+
+
+def test_doctor_finds_a_server_that_is_down_and_a_guard_that_cannot_warn(settings, db):
+    assert {check.subject: check.status for check in checks(settings)}["mail"] == "fault"
+    guard = replace(settings.guard, enabled=True, dry_run=False)
+    unset = replace(settings, guard=guard, mail=replace(settings.mail, smtp=None))
+    assert [(check.subject, check.status) for check in checks(unset)] == [
+        ("mail", "warning"),
+        ("guard", "warning"),
+    ]

@@ -1,0 +1,162 @@
+"""Mail and the guard on a real cluster, with a real SMTP server and replayed GPUs."""
+
+import subprocess
+import sys
+
+import pytest
+
+from jobgpu.mail.spool import notice_files
+from tests.lab import wait_until
+from tests.lab.machine import CHECKOUT
+from tests.mail.server import Inbox, html_of, text_of
+
+TRACE_HEAD = "window_s,gpu_util_pct,sm_active_pct,power_mw,memory_used_bytes,processes\n"
+IDLE, BUSY, STUCK = "0,0,120000,4e10,1", "99,90,600000,4e10,1", "100,0,600000,4e10,1"
+
+
+@pytest.fixture
+def inbox(lab, site, tmp_path):
+    """The site mails through a server in the lab. Its earlier program writes to `usual`."""
+    inbox = Inbox(tmp_path / "inbox")
+    previous = tmp_path / "previous"
+    previous.write_text(f'#!/bin/sh\necho "$(/usr/bin/id -un): $*" >> {tmp_path}/usual\n')
+    previous.chmod(0o755)
+    command = [sys.executable, "-m", "tests.mail.server", 2525, inbox.folder]
+    with lab.spawn(*command, env={"PYTHONPATH": str(CHECKOUT)}, stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout.readline() == "ready\n"
+            mail = {"sender": "hpc@example.org", "domain": "example.org", "smtp": "127.0.0.1:2525"}
+            site.configure(mail=mail | {"previous_program": previous})
+            site.configure_slurm(f"MailProg={site.etc}/mailprog")
+            yield inbox
+        finally:
+            server.kill()
+
+
+def collect_until(site, condition, what):
+    wait_until(lambda: (site.jobgpu("collect"), condition())[1], what, timeout_s=180)
+
+
+def test_end_of_job_mail(lab, site, inbox, tmp_path):
+    end, usual = "--mail-type=END", tmp_path / "usual"
+    name = "<b>two</b>\nBcc: eve@example.org"
+    two_nodes = lab.sbatch(
+        *("-N2", "-wn1,n2", "--gres=gpu:1", "--mail-type=BEGIN,END", f"-J{name}", "-o/dev/null"),
+        "--mail-user=alice,friend@elsewhere.example",
+        script="sleep 2",
+    )
+    lab.wait(two_nodes)
+    cpu_only = lab.sbatch(end, "-Jcpu")
+    silent = lab.sbatch("--gres=gpu:a100:1")
+    pending = lab.sbatch(end, "--array=1-20", "--gres=gpu:1", "--hold", "-Jpending")
+    lab.run("scancel", pending, user="alice")
+    array = lab.sbatch(end, "--array=1-50", "--gres=gpu:1", "-xn3,n4", "--mem=10", user="bob")
+    wait_until(lambda: not lab.states(array), "the array to end", timeout_s=300)
+    lab.wait_accounted(cpu_only, silent, array)
+    collect_until(site, lambda: len(inbox.messages) >= 3, "three mails")
+
+    mails = dict(zip(inbox.recipients, inbox.messages, strict=True))
+    assert len(inbox.messages) == 3
+    assert set(mails) == {"alice@example.org", "friend@elsewhere.example", "bob@example.org"}
+    job, tasks = mails["alice@example.org"], mails["bob@example.org"]
+    assert job["Subject"].startswith(f"Slurm Job_id={two_nodes} Name=<b>two</b> Bcc: eve")
+    assert job["Bcc"] is None
+    assert "<b>two" not in html_of(job)
+    for part in (text_of, html_of):
+        assert "on n1 and n2" in part(job)
+        assert "50 tasks: 50 COMPLETED" in part(tasks)
+        assert "did not arrive" not in part(job) + part(tasks)
+
+    passed_on = usual.read_text()
+    assert passed_on.count("slurm: -s Slurm ") == 3
+    assert "Began" in passed_on
+    assert f"-s Slurm Job_id={cpu_only} Name=cpu Ended" in passed_on
+    assert f"-s Slurm Array Summary Job_id={pending}_* ({pending}) Name=pending Ended" in passed_on
+    assert not notice_files(site.state_dir / "mail-spool")
+    assert site.json("mail", "log", "--unsent") == []
+
+    doctor = "from jobgpu.config import *; from jobgpu.site.check_mail import checks\n"
+    doctor += "print(*(check.status for check in checks(load_config())))"
+    assert lab.run(sys.executable, "-c", doctor, env=site.env).stdout == "ok ok\n"
+
+    site.spawn("serve")
+    opt_out = ("mail", "opt-out")
+    wait_until(lambda: site.jobgpu(*opt_out, user="bob", check=False).returncode == 0, "serve")
+    refused = site.jobgpu(*opt_out, "--user", "alice", user="bob", check=False)
+    assert "only an admin" in refused.stderr
+    site.jobgpu("mail", "digest")
+    assert inbox.recipients[3:] == ["alice@example.org", "carol@example.org"]
+    assert [mail["kind"] for mail in site.json("mail", "log", user="bob")] == ["job"]
+
+
+def test_the_guard(lab, site, inbox, tmp_path):
+    traces = [  # each node's GPUs, which Slurm hands out in this order
+        [(1, STUCK)],
+        [(1, IDLE)],
+        [(1, BUSY)],
+        [(25, IDLE), (3600, BUSY)],
+    ]
+    for minor, rows in enumerate(traces):
+        lines = "".join(f"{seconds},{values}\n" for seconds, values in rows)
+        (tmp_path / f"{minor}.csv").write_text(TRACE_HEAD + lines)
+    limits = {"warn_after_s": 2, "cancel_after_warning_s": 2, "max_reading_age_s": 15}
+    armed = {"enabled": True, "dry_run": False, "exempt_accounts": ["chemistry"], **limits}
+    site.configure(
+        gpu={"replay_traces": sorted(tmp_path.glob("*.csv"))},
+        agent={"snapshot_interval_s": 2},
+        guard=armed | {"min_coverage": 0.5, "max_cancellations": 0},
+    )
+
+    def start(node, *options, gres="gpu:1", user="alice"):
+        options = (f"-w{node}", f"--gres={gres}", "--mem=10", *options)
+        job = lab.sbatch(*options, script="sleep 600", user=user)
+        wait_until(lambda: set(lab.states(job)) == {"RUNNING"}, f"job {job} to start")
+        return job
+
+    def guard():
+        decisions = {row["label"]: (row["action"], row["reason"]) for row in site.json("guard")}
+        print(decisions)  # shown if the test fails
+        return decisions
+
+    missing = start("n3", gres="gpu:1g.5gb:1")
+    start("n2")
+    stale = start("n2")
+    # The idle task has the array's own raw id, which to scancel means every task.
+    array = start("n1", "--array=0-1")
+    stuck, idle, busy, resumes = f"{array}_0", f"{array}_1", start("n1"), start("n1")
+    warned = {(job, ("leave", "cap")) for job in (idle, stale, resumes)}
+    wait_until(lambda: warned <= set(guard().items()), "three warnings to run out")
+    assert sorted(mail["Subject"].split()[1] for mail in inbox.messages) == sorted(dict(warned))
+
+    frozen = (site.state_dir / "n2/agent.pid").read_text().split()[0]
+    lab.run("kill", "-STOP", frozen)
+    spared = {
+        busy: ("leave", "not_idle"),
+        resumes: ("leave", "not_idle"),
+        stale: ("leave", "stale"),
+        missing: ("leave", "missing"),
+        stuck: ("leave", "suspect"),
+    }
+    try:
+        wait_until(lambda: spared.items() <= guard().items(), "a reason to spare each other job")
+        site.configure(guard={"max_cancellations": 10})
+        assert (spared | {idle: ("cancel", "still_idle")}).items() <= guard().items()
+    finally:
+        lab.run("kill", "-CONT", frozen)
+    lab.wait(idle)
+    assert all(lab.states(job) == ["RUNNING"] for job in spared)
+    lab.run("scancel", stale)
+
+    exempt = start("n1", user="bob")  # on the GPU that has just come free
+
+    def idle_past_both_limits():
+        rows = [row for row in site.json("guard") if row["label"] == exempt]
+        return [row["reason"] for row in rows for gpu in row["evidence"] if gpu["idle_s"] > 4]
+
+    assert wait_until(idle_past_both_limits, "the exempt job to idle") == ["exempt"]
+    assert lab.states(exempt) == ["RUNNING"]
+    assert set(inbox.recipients) == {"alice@example.org"}
+    assert f"Job {idle} on lab was cancelled" in inbox.messages[3]["Subject"]
+    last = site.json("guard", "log", idle)[-1]
+    assert (last["action"], last["simulated"]) == ("cancel", True)
+    assert last["evidence"][0]["power_w"] == 120
