@@ -106,7 +106,7 @@ def _search(db: Database, config: Config, accounting: Accounting, now: float) ->
     marks = {name: f"slurm_{name}:{accounting.cluster or ''}" for name in ("from", "to", "again")}
     first, reached, looked_again = (read_mark(db, name) for name in marks.values())
     if first is None or reached is None or looked_again is None:
-        first = reached = now - config.slurm.first_look_back_s
+        first = reached = now - max(1.0, config.slurm.first_look_back_s)
         looked_again = now
     since = min(reached, now) - _OVERLAP_S
     if abs(now - looked_again) > DAY_S:
@@ -152,7 +152,7 @@ def _store(
 
 
 def _is_unfinished(job: Accounted, now: float) -> bool:
-    return job.steps_running and (job.run.end is None or now - job.run.end < _LATE_S)
+    return job.provisional and (job.run.end is None or now - job.run.end < _LATE_S)
 
 
 def _close_silent(db: Database, config: Config, now: float, may_run: Callable[[Run], bool]) -> None:

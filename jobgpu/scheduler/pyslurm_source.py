@@ -44,7 +44,11 @@ class Pyslurm:
         if not steps or not listed:
             return listed
         read = {(run.job_id, run.start): run for run in self.ended_runs(job_ids)}
-        rest = {job.run.job_id for job in listed if (job.run.job_id, job.run.start) not in read}
+        rest = {
+            job.run.job_id
+            for job in listed
+            if job.provisional or (job.run.job_id, job.run.start) not in read
+        }
         jobs = [
             _completed(job, read[job.run.job_id, job.run.start])
             for job in listed
@@ -77,4 +81,4 @@ class Pyslurm:
 def _completed(listed: Accounted, read: Run) -> Accounted:
     known = {name: value for name, value in asdict(read).items() if value not in (None, (), {})}
     run = replace(listed.run, **known | {"reconciled": True})
-    return replace(listed, run=run, steps_running=not read.reconciled)
+    return replace(listed, run=run, provisional=not read.reconciled)

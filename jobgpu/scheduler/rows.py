@@ -37,8 +37,8 @@ class Accounted(Struct, frozen=True, kw_only=True):
     shared_units: dict[str, int] = {}
     """Shards and MPS shares, whose size accounting does not know."""
     admin_comment: str = ""
-    steps_running: bool = False
-    """Steps outlive a cancelled job by some seconds, and their CPU time is still to come."""
+    provisional: bool = False
+    """More is to come within seconds: a step is still ending, or the row is only a stub."""
 
     @property
     def has_gpus(self) -> bool:
@@ -62,6 +62,10 @@ def is_interactive(submit_line: str) -> bool | None:
 
 def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted | None:
     """Of a job's row. None if the job never held an allocation. Raises ValueError."""
+    # If a job ends before slurmdbd has heard of its start, a stub stands in for a few seconds.
+    stub = (row.get("jobname"), row.get("timelimitraw")) == ("allocation", "")
+    if stub:
+        row = {**row, "jobname": "", "qos": ""}
     name, state = name_of(row), state_of(row.get("state", ""))
     start, end, suspended_s, elapsed_s = _times(row, state, zone)
     node_list = row.get("nodelist", "")
@@ -102,9 +106,13 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
         host_memory_bytes=_memory_bytes(row, tres, node_count, cpus),
         reconciled=end is not None,
     )
-    comment = row.get("admincomment", "")
-    units = shared_units(tres)
-    return Accounted(run=run, elapsed_s=elapsed_s, shared_units=units, admin_comment=comment)
+    return Accounted(
+        run=run,
+        elapsed_s=elapsed_s,
+        shared_units=shared_units(tres),
+        admin_comment=row.get("admincomment", ""),
+        provisional=stub,
+    )
 
 
 def with_step(job: Accounted, step: Row) -> Accounted:
@@ -118,7 +126,7 @@ def with_step(job: Accounted, step: Row) -> Accounted:
         interactive=False if name_of(step).step == "batch" else job.run.interactive,
     )
     running = step.get("state", "").upper() in LIVE_STATES
-    return replace(job, run=run, steps_running=job.steps_running or running)
+    return replace(job, run=run, provisional=job.provisional or running)
 
 
 def is_step_of(job: Accounted, step: Row) -> bool:

@@ -51,9 +51,7 @@ def count(text: str) -> int | None:
     if not match:
         raise ValueError(f"{text[:40]!r} is no number")
     number = round(float(match[1].replace(",", ".")) * 1024 ** " KMGTP".index(match[2] or " "))
-    if number >= _LARGEST:
-        raise ValueError(f"{text[:40]!r} is too large")
-    return int(number)
+    return int(number) if number < _LARGEST else None  # Slurm's own "no value" is 2^64 - 2
 
 
 def allocated_bytes(text: str) -> int | None:

@@ -120,9 +120,10 @@ class Lab(Machine):
         self.wait(*jobs)
 
         def ended(job: str) -> bool:
-            rows = self.sacct(job, "State", "End")
+            rows = self.sacct(job, "State", "End", "TimelimitRaw")
             final = rows and rows[-1]["State"] != "REQUEUED"
-            return bool(final) and all(row["End"].isdigit() for row in rows)
+            # A short job's row is a stub with no time limit, for up to 5 s.
+            return bool(final) and all(row["End"].isdigit() and row["TimelimitRaw"] for row in rows)
 
         wait_until(lambda: all(map(ended, jobs)), f"jobs {jobs} to end in sacct")
 
@@ -172,12 +173,20 @@ class Lab(Machine):
 
     def forget_jobs(self) -> None:
         """Empty Slurm's accounting, so that jobgpu does not find an earlier test's jobs there."""
-        sent = re.compile(r"DBD Agent queue size: +0")
-        wait_until(lambda: sent.search(self.run("sdiag").stdout), "accounting to catch up")
-        tables = (f"{settings.CLUSTER}_{name}_table" for name in ("job", "step", "suspend"))
-        statements = "".join(f"DELETE FROM {table};" for table in tables)
+        ids = self.run("squeue", "--noheader", "--states=all", "--format=%A").stdout.split()
+        last, table = max(map(int, ids), default=0), f"{settings.CLUSTER}_job_table"
+        # Slurm may write a job's row again some seconds after its end, so blank any such row.
+        blank = ", ".join(
+            f"NEW.{column} = IF(NEW.id_job <= {last}, {nothing}, NEW.{column})"
+            for column, nothing in [("time_eligible", 0), ("time_end", 0), ("tres_alloc", "''")]
+        )
+        statements = [
+            f"CREATE OR REPLACE TRIGGER on_{event} BEFORE {event} ON {table} "
+            f"FOR EACH ROW SET {blank};"
+            for event in ("INSERT", "UPDATE")
+        ]
         client = ["mariadb", "--no-defaults", "--socket=/run/mariadb", "slurm_acct_db"]
-        self.run(*client, input=statements)
+        self.run(*client, input="".join([*statements, f"DELETE FROM {table};"]))
 
     def stop_daemons(self, *names: str) -> None:
         """Stop "slurmdbd", "slurmctld" or a node's slurmd, such as "n1"."""

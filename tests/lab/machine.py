@@ -61,6 +61,7 @@ class Machine:
             "HOME": str(self.folder / "work"),
             "USER": user,
             "LANG": "C.UTF-8",
+            **{name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ},
             **(env or {}),
         }
         options = {"stdin": subprocess.DEVNULL, "text": True, "umask": 0o022, **options}

@@ -13,7 +13,6 @@ import tomlkit
 
 from tests.lab.cluster import Lab, wait_until
 from tests.lab.machine import CHECKOUT, Process
-from tests.lab.settings import NODES
 
 JOBGPU = Path(sys.executable).with_name("jobgpu")
 TRACES = [
@@ -57,10 +56,7 @@ class Site:
             site._remove()
 
     def configure(self, **settings: Any) -> None:
-        """Merge settings into config.toml, as in `configure(mail={"domain": "example.org"})`.
-
-        An agent that already runs keeps its old settings until `stop_agents`.
-        """
+        """Merge settings into config.toml, as in `configure(mail={"domain": "example.org"})`."""
         self._write(settings)
         self.jobgpu("install", "--dir", self.etc)
 
@@ -101,13 +97,12 @@ class Site:
         return wait_until(stored, f"job {job} to be stored")
 
     def stop_agents(self) -> None:
-        for node in NODES:
-            if any(self.state_dir.glob(f"**/{node}")):
-                self.jobgpu("agent", "stop", "--node", node, check=False)
+        if self.agent_pids():
+            self.jobgpu("agent", "stop", check=False)
 
     def agent_pids(self) -> list[int]:
         """As numbered inside the lab, so signal them with `lab.run("kill", ...)`."""
-        found = self.lab.run("pgrep", "--full", r"python.*jobgpu.*(agent|node\.)", check=False)
+        found = self.lab.run("pgrep", "--full", r"jobgpu\.node\.daemon", check=False)
         return [int(pid) for pid in found.stdout.split()]
 
     def _write(self, settings: Mapping[str, Any]) -> None:
@@ -118,6 +113,13 @@ class Site:
                 self._settings[key] = value
         self.config.write_text(tomlkit.dumps(self._settings))
 
+    def _kill_agents(self) -> bool:
+        """For those that did not heed `agent stop`. An agent and its reader revive each other."""
+        pids = self.agent_pids()
+        for signal in ("-STOP", "-KILL") if pids else ():
+            self.lab.run("kill", signal, *pids, check=False)
+        return not pids
+
     def _remove(self) -> None:
         self.lab.reset()
         for process in self._processes:
@@ -126,6 +128,5 @@ class Site:
         if self._settings:
             self._write({})  # a test may have broken the file on purpose
             self.stop_agents()
-        for pid in self.agent_pids():  # one that is frozen does not heed `agent stop`
-            self.lab.run("kill", "-KILL", pid, check=False)
+        wait_until(self._kill_agents, "the agents to end")
         shutil.rmtree(self.folder)
