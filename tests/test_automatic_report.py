@@ -28,7 +28,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become ano
 
 
 def headings(path):
-    return re.findall(r"^=+ jobgpu report: job (.+?) =+$", path.read_text(), re.MULTILINE)
+    return re.findall(r"^=+ jobgpu: end of job (.+?) =+$", path.read_text(), re.MULTILINE)
 
 
 def reported(path, count=1):

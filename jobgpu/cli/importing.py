@@ -173,7 +173,7 @@ def _account(log: Log, stored: Stored) -> Iterator[str]:
     yield from log.notes
     command = f"jobgpu show {run.job_id}"
     if stored.namesakes:
-        yield f"Job {run.job_id} of {', '.join(stored.namesakes)} is another job, and is unchanged."
+        yield f"The cluster '{stored.namesakes[0]}' has a job with this id too. It is unchanged."
         command += f" --cluster {shlex.quote(run.cluster)}"
     yield f"To see it: {command}"
 

@@ -17,6 +17,7 @@ from jobgpu.model.metrics import COUNTERS, METRICS
 from jobgpu.model.reading import Process, Reading
 
 _HEAD_ROWS = 1000
+_MAX_PROCESSES = 1000
 
 
 class Sample(Struct, frozen=True, kw_only=True):
@@ -75,7 +76,7 @@ def _same_poll(held: Sample, sample: Sample) -> bool:
     if sample.kind is not columns.PMON or not old or not new:
         return False
     same = (held.key, held.time_s) == (sample.key, sample.time_s)
-    return same and all(process.pid != new[0].pid for process in old[:1000])
+    return same and len(old) < _MAX_PROCESSES and all(one.pid != new[0].pid for one in old)
 
 
 def _added(one: Reading, other: Reading) -> Reading:
@@ -165,11 +166,12 @@ def _processes(row: Row, numbers: dict[str, float]) -> tuple[Process, ...]:
 
 
 def _device(row: Row, numbers: dict[str, float]) -> Device:
+    entity, _, number = row.cells.get("entity", "").partition(" ")
     limit_w = numbers.get("power_limit_w", math.nan)
     return Device(
         uuid=_text(row, columns.UUID_NAMES),
         model=_text(row, columns.MODEL_NAMES),
-        index=_whole(_text(row, columns.INDEX_NAMES), "GPU index"),
+        index=_whole(number if entity == "GPU" else _text(row, columns.INDEX_NAMES), "GPU index"),
         memory_total_bytes=_bytes(numbers.get("memory_total_bytes")) or None,
         power_limit_w=limit_w if 0 < limit_w <= METRICS["power_w"].limit else None,
     )

@@ -165,7 +165,7 @@ def _launch(
 def _heading(record: Record) -> str:
     """The same on all of a run's nodes. Finding it in the file keeps the report single."""
     restart = f", restart {record.restart_count}" if record.restart_count else ""
-    return f" jobgpu report: job {record.job_id}{restart} ".center(80, "=")
+    return f" jobgpu: end of job {record.job_id}{restart} ".center(80, "=")
 
 
 def _partial(run: Run) -> str:
@@ -175,5 +175,5 @@ def _partial(run: Run) -> str:
     names = ", ".join(covered[:4]) + (" and more" if len(covered) > 4 else "")
     return (
         f"This covers {len(covered)} of {run.node_count} nodes: {printable(names)}.\n"
-        f"The others had not reported yet. For the whole job: jobgpu show {run.label}\n\n"
+        f"The others' figures were not at hand. For the whole job: jobgpu show {run.label}\n\n"
     )

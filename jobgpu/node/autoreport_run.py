@@ -34,10 +34,10 @@ def ask_controller(config: Config, record: Record) -> Run | None:
     return _within(CONTROLLER_TIMEOUT_S, lambda: live_run(config.slurm, record.job_id))
 
 
-def ask_collector(config: Config, record: Record) -> RunSoFar:
+def ask_collector(config: Config, record: Record, *, again: bool = False) -> RunSoFar:
     timeout_s = _ALONE_TIMEOUT_S if record.node_count == 1 else _COLLECTOR_TIMEOUT_S
     request = replace(record, summaries=())
-    return _within(timeout_s, lambda: ask(config, RUN_SO_FAR, request)) or RunSoFar()
+    return _within(timeout_s, lambda: ask(config, RUN_SO_FAR, request), again) or RunSoFar()
 
 
 def joined(record: Record, live: Run | None, stored: Run | None) -> Run:
@@ -72,7 +72,7 @@ def wait_for_nodes(
     while not is_whole(joined(record, live, known.run)) and time.time() < until:
         time.sleep(max(0.0, min(pause_s, until - time.time())))
         pause_s = min(pause_s * 1.5, 5.0)
-        answer = ask_collector(config, record)
+        answer = ask_collector(config, record, again=True)
         known = answer if answer.run else known
     return known
 
@@ -82,7 +82,7 @@ def _filled(run: Run, other: Run) -> Run:
     return replace(run, **{name: getattr(other, name) for name in unknown})
 
 
-def _within(timeout_s: float, call: Callable[[], T]) -> T | None:
+def _within(timeout_s: float, call: Callable[[], T], quietly: bool = False) -> T | None:
     def interrupt(*_: object) -> None:
         raise _Late
 
@@ -94,5 +94,6 @@ def _within(timeout_s: float, call: Callable[[], T]) -> T | None:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except (_Late, JobgpuError, OSError) as error:
-        log.info("a report goes without an answer: %s", str(error) or f"none in {timeout_s:g} s")
+        if not quietly:
+            log.info("a report got no answer: %s", str(error) or f"none in {timeout_s:g} s")
         return None
