@@ -13,6 +13,7 @@ from jobgpu.collector.spool import Tally, drain, sweep
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
 from jobgpu.store.database import Database, open_database
+from jobgpu.store.outages import is_outage
 
 Step = Callable[[Database, Config, float], bool | None]
 """Returns True while it has work that must wait for a later pass."""
@@ -60,13 +61,19 @@ def run_pass(
     return outcome
 
 
+def log_failure(name: str, error: Exception) -> None:
+    """With a traceback only where the fault is jobgpu's own."""
+    expected = isinstance(error, JobgpuError) or is_outage(error)
+    log.error("%s: %s", name, error, exc_info=None if expected else error)
+
+
 @contextmanager
 def _surviving(name: str, outcome: Outcome) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         outcome.failures[name] = str(error)
-        log.error("%s: %s", name, error, exc_info=not isinstance(error, JobgpuError | OSError))
+        log_failure(name, error)
 
 
 @contextmanager

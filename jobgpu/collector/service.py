@@ -18,12 +18,13 @@ from jobgpu.collector.address import peer_uid, short_name, socket_path
 from jobgpu.collector.app import create_app
 from jobgpu.collector.auth import read_token
 from jobgpu.collector.gate import MAX_READS, PEER_UID
-from jobgpu.collector.passes import Step, folders_to_drain, run_pass
+from jobgpu.collector.passes import Step, folders_to_drain, log_failure, run_pass
 from jobgpu.collector.receipt import MAX_BATCH_BYTES
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
 from jobgpu.store.database import open_database
 
+_LAST_PASS_S = 10
 _LIMITS: dict[str, Any] = {
     "ident": "jobgpu",
     "threads": MAX_READS + 16,
@@ -55,9 +56,11 @@ def serve(
         servers = create_server(app, sockets=[tcp], **_LIMITS), _unix_server(app, unix)
         for server in servers:
             threading.Thread(target=server.run, daemon=True).start()
-        threading.Thread(target=_run_passes, args=(config, steps, stop), daemon=True).start()
+        passes = threading.Thread(target=_run_passes, args=(config, steps, stop), daemon=True)
+        passes.start()
         log.info("listening on %s:%d and %s", *tcp.getsockname()[:2], path)
         stop.wait()
+        passes.join(_LAST_PASS_S)  # a mail that is cut short may be sent twice
 
 
 def _run_passes(config: Config, steps: Mapping[str, Step], stop: threading.Event) -> None:
@@ -65,7 +68,7 @@ def _run_passes(config: Config, steps: Mapping[str, Step], stop: threading.Event
         try:
             run_pass(config, folders_to_drain(config), steps)
         except Exception as error:
-            log.error("%s", error, exc_info=not isinstance(error, JobgpuError | OSError))
+            log_failure("the pass", error)
         stop.wait(config.collector.interval_s)
 
 

@@ -5,6 +5,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ REJECTED = "rejected"
 """The folder within, where a record that cannot be read lies beside its reason."""
 SQUASHED_ROOT_UID = 65534
 _ABANDONED_AFTER_S = 86400
+_REMOVERS = 4
 
 Batch = dict[Path, bytes]
 Tally = Counter[str]
@@ -27,17 +29,24 @@ log = logging.getLogger(__name__)
 
 def drain(folder: Path, hand_over: Callable[[Batch], list[Receipt]]) -> Tally:
     """A file goes only once its receipt has come, so any failure leaves the rest in place."""
-    tally, owners = Tally(), trusted_owners(folder)
-    for batch, unread in _batches(folder, owners):
-        receipts = dict(zip(batch, hand_over(batch), strict=True)) if batch else {}
-        for path, receipt in (receipts | unread).items():
-            tally[receipt.status] += 1
-            if receipt.status == "accepted":
-                path.unlink(missing_ok=True)
-            elif receipt.status == "rejected":
-                _set_aside(path, receipt.reason, owners)
-            elif tally["later"] == 1:
-                log.warning("%s waits: %s", path, receipt.reason)
+    tally, owners, removals = Tally(), trusted_owners(folder), []
+    # Removing a file waits on a disk or a file server, and the next batch need not.
+    with ThreadPoolExecutor(_REMOVERS) as removers:
+        for batch, unread in _batches(folder, owners):
+            receipts = unread | (dict(zip(batch, hand_over(batch), strict=True)) if batch else {})
+            taken = [path for path, receipt in receipts.items() if receipt.status == "accepted"]
+            removals += [
+                removers.submit(_remove, taken[n::_REMOVERS])
+                for n in range(min(_REMOVERS, len(taken)))
+            ]
+            for path, receipt in receipts.items():
+                tally[receipt.status] += 1
+                if receipt.status == "rejected":
+                    _set_aside(path, receipt.reason, owners)
+                elif receipt.status == "later" and tally["later"] == 1:
+                    log.warning("%r waits: %s", str(path), receipt.reason)
+    for removal in removals:
+        removal.result()
     return tally
 
 
@@ -56,6 +65,11 @@ def sweep(folder: Path, now: float) -> None:
         with suppress(OSError):
             if path.lstat().st_mtime < now - _ABANDONED_AFTER_S:
                 path.unlink()
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
 
 
 def _is_record(name: str) -> bool:
@@ -82,9 +96,9 @@ def _batches(folder: Path, owners: set[int]) -> Iterator[tuple[Batch, dict[Path,
 
 def _read(path: Path, owners: set[int]) -> bytes:
     _check(path.lstat(), owners)
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
         _check(os.fstat(file.fileno()), owners)  # it may have been swapped in between
-        return file.read(MAX_RECORD_BYTES)
+        return file.readall()
 
 
 def _check(found: os.stat_result, owners: set[int]) -> None:

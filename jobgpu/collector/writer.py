@@ -1,14 +1,19 @@
 """Storing what many nodes send at once."""
 
 import threading
-from collections import deque
 from concurrent.futures import Future
 from itertools import islice
+from queue import Empty, SimpleQueue
 
 from jobgpu.collector.intake import take_in
 from jobgpu.collector.receipt import Receipt
 from jobgpu.config import Config
-from jobgpu.store.database import open_database
+from jobgpu.store.database import Database, open_database
+
+_GROUP_RECORDS = 1000
+_IDLE_S = 5
+
+_Delivery = tuple[list[bytes], Future[list[Receipt]]]
 
 
 class Writer:
@@ -16,26 +21,36 @@ class Writer:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._waiting = deque[tuple[list[bytes], Future[list[Receipt]]]]()
-        self._turn = threading.Lock()
+        self._waiting = SimpleQueue[_Delivery]()
+        threading.Thread(target=self._run, name="writer", daemon=True).start()
 
     def take(self, bodies: list[bytes]) -> list[Receipt]:
         receipts = Future[list[Receipt]]()
-        self._waiting.append((bodies, receipts))
-        with self._turn:
-            if not receipts.done():
-                self._store_waiting()
+        self._waiting.put((bodies, receipts))
         return receipts.result()
 
-    def _store_waiting(self) -> None:
-        group = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        everything = [body for bodies, _ in group for body in bodies]
+    def _run(self) -> None:
+        """Opening the database costs more than storing a record, so it stays open while busy."""
+        while group := self._next_group(None):
+            try:
+                with open_database(self._config.database, write=True) as db:
+                    while group:
+                        self._store(db, group)
+                        group = self._next_group(_IDLE_S)
+            except Exception as error:
+                for _, receipts in group:
+                    receipts.set_exception(error)
+
+    def _next_group(self, timeout_s: float | None) -> list[_Delivery]:
         try:
-            with open_database(self._config.database, write=True) as db:
-                receipts = iter(take_in(db, self._config, everything))
-        except Exception as error:
-            for _, future in group:
-                future.set_exception(error)
-        else:
-            for bodies, future in group:
-                future.set_result(list(islice(receipts, len(bodies))))
+            group = [self._waiting.get(timeout=timeout_s)]
+        except Empty:
+            return []
+        while not self._waiting.empty() and sum(len(each[0]) for each in group) < _GROUP_RECORDS:
+            group.append(self._waiting.get())
+        return group
+
+    def _store(self, db: Database, group: list[_Delivery]) -> None:
+        given = iter(take_in(db, self._config, [body for bodies, _ in group for body in bodies]))
+        for bodies, receipts in group:
+            receipts.set_result(list(islice(given, len(bodies))))

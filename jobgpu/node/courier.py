@@ -20,7 +20,7 @@ def deliver(config: Config, files: NodeFiles) -> bool:
     try:
         if config.deliver_to == "local":
             return _collect_here(config, files)
-        hand_over = _copy if config.deliver_to.startswith("/") else _send
+        hand_over = copy_to_folder if config.deliver_to.startswith("/") else _send
         return not drain(files.outbox, partial(hand_over, config))["later"]
     except (JobgpuError, OSError) as error:
         log.warning("records wait in %s: %s", files.outbox, error)
@@ -35,7 +35,7 @@ def _collect_here(config: Config, files: NodeFiles) -> bool:
     return run_pass(config, [files.outbox], STEPS).finished
 
 
-def _copy(config: Config, batch: Batch) -> list[Receipt]:
+def copy_to_folder(config: Config, batch: Batch) -> list[Receipt]:
     """Never makes the folder: where a mount is missing, nobody would look in the new one."""
     for path, body in batch.items():
         write_atomically(Path(config.deliver_to, path.name), body)

@@ -3,5 +3,10 @@
 from jobgpu.collector.js1 import write_comments
 from jobgpu.collector.passes import Step
 from jobgpu.collector.reconcile import reconcile
+from jobgpu.mail.passes import mail_pass
 
-STEPS: dict[str, Step] = {"reconciling": reconcile, "job comments": write_comments}
+STEPS: dict[str, Step] = {
+    "reconciling": reconcile,
+    "job comments": write_comments,
+    "mail": mail_pass,
+}
