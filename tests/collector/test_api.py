@@ -1,0 +1,98 @@
+"""The public API gives what the commands print."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from jobgpu.cli import main
+from jobgpu.collector.app import create_app
+from jobgpu.collector.gate import PEER_UID
+from jobgpu.store.database import open_database
+from jobgpu.store.ingest import store_records
+from tests.builders import START, record_of
+from tests.collector.server import Server
+
+
+def store(config, numbers):
+    with open_database(config.database, write=True) as db:
+        jobs = [record_of(job_id=n, user=f"user{n % 3}", start=START + 86400 * n) for n in numbers]
+        store_records(db, config, jobs)
+
+
+def printed(*words):
+    result = CliRunner().invoke(main, [*words, "--format", "json"])
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def get(settings):
+    config = settings(accounting={"time_zone": "UTC"})
+    store(config, range(1, 8))
+    client = create_app(config).test_client()
+    return lambda target: client.get(target, environ_base={PEER_UID: 0})
+
+
+def pages(get, target):
+    page = get(target).json
+    yield page["items"]
+    while page["next_cursor"]:
+        page = get(f"{target}&cursor={page['next_cursor']}").json
+        yield page["items"]
+
+
+def test_a_job_is_what_show_prints(get):
+    assert get("/v1/jobs/3").json == printed("show", "3")
+    assert get("/v1/jobs?job=3").json == {"items": [printed("show", "3")], "next_cursor": None}
+
+
+def test_usage_is_what_usage_prints(get):
+    found = list(pages(get, "/v1/usage?by=user,day&limit=3"))
+    assert [len(page) for page in found] == [3, 3, 1]
+    assert [row for page in found for row in page] == printed("usage", "--by", "user,day")
+
+
+def test_jobs_that_arrive_between_pages_shift_nothing(get, settings):
+    seen = []
+    for page in pages(get, "/v1/jobs?limit=2"):
+        seen += [int(job["job_id"]) for job in page]
+        store(settings(accounting={"time_zone": "UTC"}), [100 + len(seen)])
+    assert seen == [7, 6, 5, 4, 3, 2, 1]
+
+
+def test_jobs_are_selected_as_on_the_command_line(get):
+    found = get("/v1/jobs?user=user1&user=user2&since=2026-09-23&until=2026-09-27T00:00:00Z").json
+    assert [job["job_id"] for job in found["items"]] == ["5", "4", "2"]
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "words"),
+    [
+        ("/v1/jobs/99", 404, "no run of job 99"),
+        ("/v1/jobs/train", 400, "no job id"),
+        ("/v1/jobs?users=alice", 400, "no parameter `users`"),
+        ("/v1/jobs?limit=201", 400, "<= 200"),
+        ("/v1/jobs?cursor=x", 400, "cursor"),
+        ("/v1/jobs?since=yesterday", 400, "no time"),
+        ("/v1/usage?since=0001-01-01", 400, "no time"),
+        ("/v1/usage?since=2026-02-01&until=2026-01-01", 400, "later"),
+        ("/v1/usage?by=colour", 400, "colour"),
+        ("/v2/jobs", 404, "not found"),
+    ],
+)
+def test_a_wrong_request_is_told_why(get, target, status, words):
+    reply = get(target)
+    assert (reply.status_code, words in reply.json["error"]) == (status, True), reply.text
+
+
+def test_a_login_node_prints_what_the_collectors_machine_does(tmp_path, settings, munge_socket):
+    (tmp_path / "head").mkdir()
+    with Server.start(tmp_path / "head", {"munge_socket": munge_socket}) as server:
+        store(server.config, range(1, 8))
+        commands = ["show", "3"], ["list", "--since", "2026-01-01"], ["usage", "--by", "device"]
+        settings(collector={"url": server.url, "munge_socket": munge_socket})
+        far = [printed(*command) for command in commands]
+    assert "cannot reach the collector" in CliRunner().invoke(main, ["show", "3"]).stderr
+    settings(database=server.config.database)
+    assert far == [printed(*command) for command in commands]

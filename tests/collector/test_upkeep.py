@@ -1,0 +1,175 @@
+"""Backups, pruning, rebuilding, migrations, and doctor's view of delivery."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from jobgpu.cli import main
+from jobgpu.model.run import run_of
+from jobgpu.node import outbox
+from jobgpu.site.check_delivery import checks
+from jobgpu.store import database
+from jobgpu.store.database import StoreError, open_database, transaction
+from jobgpu.store.ingest import store_records
+from jobgpu.store.prune import runs_to_prune, was_pruned
+from jobgpu.store.runs import load_run
+from tests.builders import IDLE, record_of, summary_of
+from tests.collector.server import stored_jobs
+
+JANUARY = 1_705_000_000.0
+RECORDS = [
+    record_of(summary_of((3600, IDLE)), job_id=n, start=JANUARY + 30 * 86400 * n) for n in range(3)
+]
+
+
+def jobgpu(*words, exit_code=0):
+    result = CliRunner().invoke(main, [*map(str, words)], catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result.output
+
+
+def usage():
+    return json.loads(jobgpu("usage", "--by", "user,month", "--format", "json"))
+
+
+@pytest.fixture
+def filled(config, db):
+    store_records(db, config, RECORDS)
+    return config
+
+
+def test_a_backup_is_whole_and_closed_while_another_writes(filled, db, tmp_path):
+    (tmp_path / "backups").mkdir()
+    with transaction(db):
+        store_records(db, filled, [record_of(job_id=9)])
+        jobgpu("db", "backup", tmp_path / "backups")
+    (copy,) = (tmp_path / "backups").iterdir()
+    assert copy.stat().st_mode & 0o777 == 0o600
+    assert stored_jobs(replace(filled, database=str(copy))) == [0, 1, 2]
+
+
+def test_a_backup_harms_nothing_when_it_is_aimed_wrongly(filled, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "the database itself" in jobgpu("db", "backup", filled.database, exit_code=1)
+    assert "not a plain file" in jobgpu("db", "backup", tmp_path / "pipe", exit_code=1)
+    assert "cannot back up" in jobgpu("db", "backup", tmp_path / "no/folder", exit_code=1)
+
+
+def test_upkeep_makes_no_database_where_there_is_none(config, tmp_path):
+    for words in ["backup", tmp_path / "copy"], ["prune", "--vacuum"], ["rebuild"]:
+        assert "no database" in jobgpu("db", *words, exit_code=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_pruned_runs_stay_in_the_totals_and_never_count_twice(filled, db):
+    before, prune = usage(), ["db", "prune", "--runs-before", "2024-03-01"]
+    assert "Would delete 2 runs" in jobgpu(*prune, "--dry-run")
+    assert stored_jobs(filled) == [0, 1, 2]
+
+    assert "Deleted 2 runs" in jobgpu(*prune, "--vacuum")
+    assert (stored_jobs(filled), usage()) == ([2], before)
+
+    late = replace(RECORDS[0], id="f" * 32, node="n2", start=JANUARY + 3)
+    assert store_records(db, filled, [*RECORDS, late]) == 0
+    assert "of 1 run." in jobgpu("db", "rebuild")
+    assert (stored_jobs(filled), usage()) == ([2], before)
+    assert not was_pruned(db, run_of(record_of(job_id=0)))
+
+
+def test_a_pruned_run_is_not_imported_again(config, tmp_path):
+    dump = tmp_path / "sacct.txt"
+    dump.write_text(
+        "JobIDRaw|Cluster|User|Start|End|State|AllocTRES\n"
+        "5|lab|alice|2024-01-10T10:00:00|2024-01-10T12:00:00|COMPLETED|gres/gpu=2\n"
+    )
+    jobgpu("import", dump)
+    jobgpu("db", "prune", "--runs-before", "2024-03-01")
+    jobgpu("import", dump)
+    assert (stored_jobs(config), [row["gpu_hours"] for row in usage()]) == ([], [4.0])
+
+
+def test_a_run_that_slurm_may_still_correct_is_kept(filled, db):
+    store_records(db, filled, [record_of(job_id=9, start=JANUARY, ending="running")])
+    now = RECORDS[2].end + 60
+    assert [load_run(db, key).job_id for key in runs_to_prune(db, now, now)] == [0, 1]
+
+
+def test_pruning_timelines_keeps_the_figures(filled, db):
+    before = jobgpu("show", 0, "--format", "json")
+    assert "of 1 run." in jobgpu("db", "prune", "--timelines-before", "2024-02-01")
+    assert "of 0 runs." in jobgpu("db", "prune", "--timelines-before", "2024-02-01")
+    timelines = [load_run(db, key).records[0].summaries[0].timeline for key in (1, 2)]
+    assert timelines == [None, RECORDS[1].summaries[0].timeline]
+    assert jobgpu("show", 0, "--format", "json") == before
+
+
+def test_pruning_needs_a_time_in_the_past(filled):
+    jobgpu("db", "prune", exit_code=2)
+    assert "future" in jobgpu("db", "prune", "--runs-before", "2199-01-01", exit_code=2)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_migration_takes_a_backup_first(filled, db, tmp_path, monkeypatch, fails):
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    later = shutil.copytree(database.MIGRATIONS_DIR, tmp_path / "migrations") / str(version + 1)
+    later.mkdir()
+    (later / "10-empty.sql").write_text("DELETE FROM runs;" + "SELECT no_such_thing;" * fails)
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "MIGRATIONS_DIR", later.parent)
+        if fails:
+            with pytest.raises(StoreError):
+                stored_jobs(filled)
+        else:
+            assert stored_jobs(filled) == []
+    assert stored_jobs(replace(filled, database=f"{filled.database}.v{version}.backup")) == [
+        0,
+        1,
+        2,
+    ]
+    if fails:
+        assert stored_jobs(filled) == [0, 1, 2]
+    else:
+        with pytest.raises(StoreError, match="later jobgpu"), open_database(filled.database):
+            pass
+
+
+def troubles(config):
+    found = [check for check in checks(config) if check.status != "ok"]
+    assert all(check.fix for check in found)
+    return {(check.subject, check.status): check.message for check in found}
+
+
+def test_doctor_follows_the_way_to_the_collector(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    config = replace(server.config, database=str(tmp_path / "elsewhere.db"))
+    assert troubles(config) == {}
+    server.process.terminate()
+    server.process.wait()
+    assert set(troubles(server.config)) == {("collector", "fault"), ("users' commands", "warning")}
+
+
+def test_doctor_finds_what_is_wrong_with_a_shared_folder(settings, tmp_path):
+    shared = tmp_path / "shared"
+    config = settings(deliver_to=str(shared))
+    assert "cannot write" in troubles(config)["shared folder", "fault"]
+    shared.mkdir(mode=0o700)
+    assert troubles(config) == {}
+    shared.chmod(0o777)
+    assert "remove records" in troubles(config)["shared folder", "fault"]
+    assert list(shared.iterdir()) == []
+
+
+def test_doctor_finds_old_records_and_open_files(settings, files):
+    config = settings()
+    stored_jobs(config)
+    Path(config.database).chmod(0o644)
+    outbox.put(files, RECORDS[0])
+    os.utime(next(files.outbox.iterdir()), (0, 0))
+    found = troubles(config)
+    assert "1 record waiting" in found["outbox of n1", "warning"]
+    assert found["permissions", "fault"] == f"other users can open {config.database}"
