@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
@@ -51,23 +52,21 @@ def newest_job(lines: Sequence[RunLine]) -> list[RunLine]:
     before the ids wrapped.
     """
     newest = lines[0].run
-    kept, first_runs, earliest = [], set[int](), newest.start
-    for line in lines:
+    lines = [line for line in lines if line.run.cluster == newest.cluster]
+    pauses_s = [0.0, *(newer.run.start - older.run.until for newer, older in pairwise(lines))]
+    first_runs: dict[int, int] = {}
+    for place, line in enumerate(lines):
         run = line.run
-        if run.cluster != newest.cluster:
-            continue
-        if (
-            run.user != newest.user
-            or run.job_id in first_runs
-            or earliest - run.until > _LONGEST_PAUSE_S
-            or (run.name and newest.name and _parent(run) != _parent(newest))
-        ):
-            break
-        kept.append(line)
-        earliest = run.start
+        other_kind = run.name and newest.name and _parent(run) != _parent(newest)
+        if run.user != newest.user or other_kind or pauses_s[place] > _LONGEST_PAUSE_S:
+            return lines[:place]
+        if run.job_id in first_runs:
+            # No task runs before its first run, so another job ended at the longest pause between.
+            between = range(first_runs[run.job_id] + 1, place + 1)
+            return lines[: max(between, key=pauses_s.__getitem__)]
         if run.restart_count == 0:
-            first_runs.add(run.job_id)
-    return kept
+            first_runs[run.job_id] = place
+    return lines
 
 
 def _parent(run: Run) -> tuple[int | None, int | None]:

@@ -126,7 +126,7 @@ def _live_device(device: DeviceFigures, job: Assessment, context: Context) -> Li
 
     def ratio(name: str) -> float | None:
         share = summary.share if summary.sharing and summary.share else 1.0
-        return min(1.0, values[name] / share) if name in values else None
+        return min(1.0, round(values[name] / share, 4)) if name in values else None
 
     return LiveDevice(
         name=device_name(device),

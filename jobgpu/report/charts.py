@@ -148,7 +148,7 @@ def heat_map(assessment: Assessment) -> HeatMap | None:
 def _shade(value: float | None) -> int:
     if value is None:
         return len(_PALETTE) - 1
-    return 0 if value < 0.002 else max(1, round(value * _LEVELS))
+    return 0 if value < 0.005 else max(1, round(value * _LEVELS))
 
 
 def _png(rows: list[bytes]) -> bytes:

@@ -30,20 +30,23 @@ class Layout:
             return escape(printable(text))
         return Safe(markdown(text) if self.kind == "md" else self.verbatim(text))
 
+    def _finished(self, text: str) -> str:
+        return Markup(text) if self.kind == "html" else Safe(text)
+
     def verbatim(self, value: object) -> str:
         """For an indented block of Markdown, where a backslash would show."""
         return Safe(printable(str(value), unicode=self.style.unicode))
 
     def paint(self, value: object, looks: str) -> str:
-        return Safe(self.style.paint(self.literal(value), looks))
+        return self._finished(self.style.paint(self.literal(value), looks))
 
     def left(self, value: object, width: int) -> str:
         text = self.literal(value)
-        return Safe(text + " " * (width - width_of(text)))
+        return self._finished(text + " " * (width - width_of(text)))
 
     def right(self, value: object, width: int) -> str:
         text = self.literal(value)
-        return Safe(" " * (width - width_of(text)) + text)
+        return self._finished(" " * (width - width_of(text)) + text)
 
     def clip(self, value: object, width: int) -> str:
         """Returns text that is yet to be escaped, so that no escape is cut in two."""
@@ -53,7 +56,9 @@ class Layout:
     def wrap(self, value: object, indent: int = 0, first: object = None) -> str:
         """To 80 columns at most. `first` stands in the first line's indent."""
         start = self.left("" if first is None else first, indent)
-        return Safe(wrapped(self.literal(value), min(80, self.style.width), start, " " * indent))
+        return self._finished(
+            wrapped(self.literal(value), min(80, self.style.width), start, " " * indent)
+        )
 
     def shell(self, command: object, indent: int = 0) -> str:
         """A command that still works when it is pasted, however many lines it takes."""

@@ -15,6 +15,7 @@ from jobgpu.model.units import duration, number, percent
 from jobgpu.queries.groups import Group
 
 _GOOD = {"sm_active": 0.6, "gpu_util": 0.75}
+_WELL_COVERED = 0.9
 _UNKNOWN = "The use of its GPUs is unknown, which is not the same as idle."
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
 _PAINTS = {"good": "green", "info": "cyan", "warning": "yellow", "critical": "red", "none": ""}
@@ -80,6 +81,8 @@ def _by_finding(use: Use, findings: Sequence[Finding]) -> Verdict | None:
     elif stake and total:
         share = percent(min(1.0, stake / total))
         detail = f"That cost {number(stake)} of {number(total)} GPU-hours ({share})."
+    if use.coverage and use.coverage < _WELL_COVERED:
+        detail += f" Only {percent(use.coverage)} of the job was measured."
     headline = f"{title_of(first.id)}."
     return Verdict(tone=first.severity, headline=headline, detail=detail, next_step=_step(first))
 
@@ -93,20 +96,24 @@ def _by_figures(use: Use, findings: Sequence[Finding], *, whole: bool) -> Verdic
     detail = _measured(use) + (f" {title_of(hint.id)}." if hint else "")
     if good and whole:
         headline = (
-            "Good use of the GPU time." if basis == "sm_active" else "Little GPU time was idle."
+            "Good use of the GPU time" if basis == "sm_active" else "Little GPU time was idle"
         )
+        headline += ", on the whole." if hint and hint.gpu_hours_at_stake else "."
         step = step or "Nothing to change."
         return Verdict(tone="good", headline=headline, detail=detail, next_step=step)
-    headline = (
-        "No single cause of waste stands out." if whole else "No waste found in what is known."
-    )
     if hint and hint.gpu_hours_at_stake >= use.gpu_hours / 4:
         headline, detail = f"{title_of(hint.id)}.", _measured(use)
+    elif not whole:
+        headline = "Only part of this job can be judged."
+    elif use.wasted_gpu_hours > use.gpu_hours / 2:
+        headline = "Most of the GPU time was idle, for no cause that the figures show."
+    else:
+        headline = "No single cause of waste stands out."
     return Verdict(tone="info", headline=headline, detail=detail, next_step=step)
 
 
 def _measured(use: Use) -> str:
-    time = "of the time" if (use.coverage or 0) > 0.95 else "of the measured time"
+    time = "of the time" if (use.coverage or 0) >= _WELL_COVERED else "of the measured time"
     if use.efficiency_basis == "sm_active":
         return f"The GPU cores worked {percent(use.efficiency)} {time}."
     return f"Something ran {percent(use.efficiency)} {time}." if use.efficiency_basis else ""

@@ -24,6 +24,18 @@ def _busy_share(case: Case) -> float:
     return max(map(case.busy_at_work, case.profiled))
 
 
+def _gaps(case: Case, trial: Trial) -> float:
+    """Tiny kernels and copies end before the CPU can start the next, so where they are all that
+    runs, the idle moments between them are their doing too.
+    """
+    theirs = (
+        trial.meets("max_gaps_sm_share", _sm_share(case))
+        and trial.meets("min_gaps_busy_share", _busy_share(case))
+        and all(map(case.steady, case.profiled))
+    )
+    return case.lost.between if theirs else 0.0
+
+
 @rule(
     "waste",
     "The time went into copying data",
@@ -33,6 +45,8 @@ def _busy_share(case: Case) -> float:
     min_mean_traffic_bytes_s=GIB / 2,
     min_traffic_bytes_s=4 * GIB,
     max_kernel_share=0.5,
+    max_gaps_sm_share=0.1,
+    min_gaps_busy_share=0.1,
 )
 def transfer_bound(case: Case, trial: Trial) -> Draft | None:
     if not (
@@ -63,12 +77,14 @@ def transfer_bound(case: Case, trial: Trial) -> Draft | None:
             "Compute more between exchanges of data. Try larger batches, gradient accumulation "
             "or fewer GPUs, and keep data on the GPU between steps."
         )
+    gaps = _gaps(case, trial)
     return Draft(
-        gpu_hours=case.lost.underused,
+        gpu_hours=case.lost.underused + gaps,
         message=f"The {case.gpus} looked busy, but moved {size(traffic)}/s over "
         f"{'NVLink' if between_gpus else 'PCIe'} while {percent(sm_share)} of the cores computed.",
         fix=fix,
         commands=advice.nsys(case, "cuda"),
+        evidence={"gaps_gpu_hours": gaps},
     )
 
 
@@ -78,8 +94,8 @@ def transfer_bound(case: Case, trial: Trial) -> Draft | None:
     "Give the GPU more to do at once, with larger batches or fused kernels.",
     max_sm_share=0.3,
     min_lost_share=0.05,
-    max_launch_bound_sm_share=0.1,
-    min_launch_bound_busy_share=0.1,
+    max_gaps_sm_share=0.1,
+    min_gaps_busy_share=0.1,
 )
 def small_kernels(case: Case, trial: Trial) -> Draft | None:
     if not (
@@ -89,12 +105,7 @@ def small_kernels(case: Case, trial: Trial) -> Draft | None:
         and trial.meets("min_lost_share", case.share(case.lost.underused))
     ):
         return None
-    # Tiny kernels end sooner than the next can be launched, so the gaps are their doing too.
-    gaps = (
-        trial.meets("max_launch_bound_sm_share", sm_share)
-        and trial.meets("min_launch_bound_busy_share", _busy_share(case))
-        and all(map(case.steady, case.profiled))
-    )
+    gaps = _gaps(case, trial)
     message = (
         f"Something ran for {percent(_busy_share(case))} of the working time, but it used "
         f"{percent(sm_share)} of the GPU's cores (SMs)."
@@ -104,13 +115,13 @@ def small_kernels(case: Case, trial: Trial) -> Draft | None:
     elif case.while_busy("pcie_rx_bytes_s") is None:
         message += " Copying data looks the same, and was not measured."
     return Draft(
-        gpu_hours=case.lost.underused + gaps * case.lost.between,
+        gpu_hours=case.lost.underused + gaps,
         message=message,
         fix="Give the GPU more to do at once, such as a larger batch. Many small operations can "
         "be fused (torch.compile, CUDA graphs), and a kernel of your own needs more blocks.",
         commands=advice.ncu(case, "LaunchStats", "Occupancy", "SpeedOfLight")
         or advice.nsys(case, "cuda"),
-        evidence={"launch_gaps_gpu_hours": gaps * case.lost.between},
+        evidence={"gaps_gpu_hours": gaps},
     )
 
 

@@ -20,7 +20,7 @@ def idle_ends(summary: Summary, unmeasured_s: float) -> tuple[float, float]:
     """The measured idle seconds before the work began and after it ended, never too many."""
     if summary.first_active_s is None or summary.last_active_s is None:
         return 0.0, 0.0
-    before_s = max(0.0, summary.first_active_s - unmeasured_s)
+    before_s = max(0.0, min(summary.first_active_s - unmeasured_s, summary.breakdown_s.unused))
     after_s = max(0.0, summary.breakdown_s.measured - summary.last_active_s)
     timeline = summary.timeline
     series = timeline and (timeline.series.get("gpu_util") or timeline.series.get("sm_active"))

@@ -92,12 +92,11 @@ def idle_tail(case: Case, trial: Trial) -> Draft | None:
 )
 def starved(case: Case, trial: Trial) -> Draft | None:
     timed = all(d.summary.first_active_s is not None and not d.estimated for d in case.working)
-    small = trial.found.get("small_kernels")
-    launch_bound = small and small.evidence["launch_gaps_gpu_hours"]
+    claimed = any(finding.evidence.get("gaps_gpu_hours") for finding in trial.found.values())
     if not (
         trial.needs(case.working, "no GPU worked")
         and trial.needs(timed, "it takes readings over time, of the job's own GPUs")
-        and trial.needs(not launch_bound, "small_kernels covers the gaps")
+        and trial.needs(not claimed, "the gaps are those between tiny kernels or copies")
     ):
         return None
     busiest = max(case.working, key=busy_share)
