@@ -121,7 +121,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     causes: tuple[Cause, ...] = ()
     """The findings that are waste, by the hours at stake."""
     remarks: tuple[Cause, ...] = ()
-    """The other findings. They are held against nobody."""
+    """The findings that are only information, or not the user's fault."""
     best_change: BestChange | None = None
     jobs: tuple[JobGroup, ...] = ()
     """By wasted hours."""

@@ -27,6 +27,8 @@ def demo_command(folder: Path) -> None:
     reports. Then comes a simulated month of a small cluster, built from the same recordings.
     """
     style = terminal_style()
+    if sys.stderr.isatty():
+        click.echo("Playing the recordings, and simulating a month...\n", err=True)
     text = run_demo(folder, int(time.time()), style, _program())
     click.echo(text, nl=False, color=style.colour)
 

@@ -84,9 +84,10 @@ def _store(db: Database, config: Config, runs: list[Run]) -> None:
     """Slurm's word on each run, and then its nodes' records as the collector takes them in."""
     with changing(db, config) as change:
         for run in runs:
-            change.touch(insert_run(db, run))
+            key = insert_run(db, run)
             for record in run.records:
                 store_record(change, record)
+            change.touch(key, run)
 
 
 def _tour(context: Context) -> Tour:

@@ -24,7 +24,7 @@ def title(overview: Overview) -> str:
 def dates(since: float, until: float, time_zone: str) -> str:
     """The first and the last day that the period touches."""
     zone = ZoneInfo(time_zone)
-    first, last = day_of(since, zone), last_day(until, zone)
+    first, last = day_of(since, zone), last_day(max(until, since + 1), zone)
     if first == last:
         return f"{last:%-d %b %Y}"
     return f"{first:{'%-d %b' if first.year == last.year else '%-d %b %Y'}} to {last:%-d %b %Y}"
@@ -131,6 +131,11 @@ def instances(cause: Cause) -> str:
     if cause.jobs == 1:
         return f"job {cause.example_job}"
     return f"{plural(cause.jobs, 'job')}, such as {cause.example_job}"
+
+
+def remark(cause: Cause) -> str:
+    blameless = "" if cause.users_fault else " No user is at fault."
+    return f"{cause.title} ({instances(cause)}).{blameless}"
 
 
 def card_name(card: CardTrouble) -> str:
