@@ -10,12 +10,11 @@ from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.device import Device, mig_named
 from jobgpu.model.summary import Sharing
 from jobgpu.scheduler import gres
-from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.gres import Gres
 from jobgpu.scheduler.hook_env import HookJob
-from jobgpu.scheduler.job_gres import Granted, parse_granted
+from jobgpu.scheduler.job_gres import Granted, ask_granted
 
-_CONTROLLER_TIMEOUT_S = 2
 _OLD_MIG_UUID = re.compile(r"MIG-(GPU-[^/]+)/(\d+)/(\d+)")
 
 
@@ -73,10 +72,7 @@ class Resolver:
         return self._table
 
     def _ask_controller(self, job: HookJob) -> list[Granted]:
-        env = {"SLURM_CONF": job.slurm_conf or ""}
-        call = ("scontrol", "--details", "show", "job", str(job.job_id))
-        text = run_slurm(self._config, *call, timeout_s=_CONTROLLER_TIMEOUT_S, env=env)
-        granted = parse_granted(text, job.job_id, self._node)
+        granted = ask_granted(self._config, job.job_id, self._node, job.slurm_conf or "")
         if not set(job.gpu_numbers) <= {item.number for item in granted}:
             raise SlurmError("the controller's list of the job's devices disagrees with the hook's")
         return granted

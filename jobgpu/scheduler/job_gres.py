@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 
+from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.summary import Sharing
-from jobgpu.scheduler.commands import SlurmError
+from jobgpu.scheduler.commands import SlurmError, run_slurm
 from jobgpu.scheduler.hostlist import expand
 
+_TIMEOUT_S = 2
+_JOB = re.compile(r"^JobId=", re.MULTILINE)
 _DETAILS = re.compile(r"^ +JOB_GRES=.*\n((?: +Nodes=.*\n)+)", re.MULTILINE)
 _NODES = re.compile(r"Nodes=(\S+) .*\bGRES=(\S*)")
 _ITEM = re.compile(r"(?:^|,)(gpu|shard|mps)(?::[^(),]+|:\(null\))?:(\d{1,9})\(([^)]*)\)")
@@ -23,22 +27,28 @@ class Granted(Struct, frozen=True):
     """Of shards or MPS shares."""
 
 
-def parse_granted(text: str, job_id: int, node: str) -> list[Granted]:
-    """A job's name and comment are printed as typed, and can imitate any line. So can they the
-    start of another job's part: anything that appears twice is refused.
-    """
-    # The id of an array's last task also calls up the other tasks.
-    parts = re.split(r"^JobId=(\d+) ", text, flags=re.MULTILINE)[1:]
-    ids, bodies = parts[::2], parts[1::2]
-    details = [_DETAILS.findall(body) for body in bodies]
-    one_array = all(body.startswith("ArrayJobId=") for body in bodies)
-    honest = len(set(ids)) == len(ids) and (len(ids) == 1 or one_array or "HetJobId=" in text)
-    if not honest or str(job_id) not in ids or len(details[ids.index(str(job_id))]) != 1:
+def ask_granted(config: SlurmConfig, job_id: int, node: str, slurm_conf: str) -> list[Granted]:
+    ask = partial(run_slurm, config, timeout_s=_TIMEOUT_S, env={"SLURM_CONF": slurm_conf})
+    text = ask("scontrol", "--details", "show", "job", str(job_id))
+    if len(_JOB.findall(text)) > 1:
+        # The id of an array's last task, or of a het job's leader, calls up the others too.
+        labels = ask("squeue", "--noheader", "--array", f"--jobs={job_id}", "--format=%A %i")
+        running = re.findall(rf"^{job_id} (\S+)$", labels, re.MULTILINE)
+        if len(running) == 1:
+            text = ask("scontrol", "--details", "show", "job", running[0])
+    return parse_granted(text, node)
+
+
+def parse_granted(text: str, node: str) -> list[Granted]:
+    """A job's name is printed as typed and can imitate any line, so repeats are refused."""
+    details = _DETAILS.findall(text)
+    if len(details) != 1 or len(_JOB.findall(text)) != 1:
         raise SlurmError("the controller's description of the job is ambiguous")
-    for nodes, listed in _NODES.findall(details[ids.index(str(job_id))][0]):
-        if node in expand(nodes):
-            return sorted(_granted(listed), key=lambda item: item.number)
-    return []
+    try:
+        listed = [gres for nodes, gres in _NODES.findall(details[0]) if node in expand(nodes)]
+    except ValueError as error:
+        raise SlurmError(f"the controller's description of the job is odd: {error}") from error
+    return sorted(_granted(listed[0]), key=lambda item: item.number) if listed else []
 
 
 def _granted(listed: str) -> Iterator[Granted]:

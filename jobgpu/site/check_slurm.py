@@ -49,7 +49,7 @@ def _hooks(config: Config, folder: Path) -> Iterator[Check]:
 
 
 def _open_to_others(*paths: Path) -> Path | None:
-    for path in (each for path in paths if path.exists() for each in (path, *path.parents)):
+    for path in [each for file in paths if file.exists() for each in (file, *file.parents)]:
         status = path.stat()
         sticky = status.st_mode & 0o1000
         if status.st_uid not in (0, os.geteuid()) or (status.st_mode & 0o002 and not sticky):

@@ -33,7 +33,7 @@ class UtilBuffer:
 
 
 def held_mean(samples: list[tuple[float, float]], start: float, end: float) -> float | None:
-    """Of (time, value) pairs. None unless they are current, which after a clock step they are not."""
+    """Of (time, value) pairs. None if they are not current, as after a clock step."""
     valid = sorted(sample for sample in samples if sample[0] <= end and sample[1] <= 1)
     if not valid or valid[-1][0] < end - _STALE_S:
         return None

@@ -1,0 +1,150 @@
+"""The hooks and the agent as processes. Whatever is wrong, a hook exits 0 and says why."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from jobgpu.node.hook import DEFAULT_STATE_DIR, agent_command, state_dir_in
+from tests.lab import wait_until
+
+
+def test_the_first_prolog_starts_the_agent_and_the_job_is_stored(hooks):
+    assert hooks.call("prolog", 1, "0,2", CUDA_VISIBLE_DEVICES="0,2").returncode == 0
+    assert hooks.files.root.stat().st_mode & 0o777 == 0o700
+    assert os.getsid(hooks.pid) == hooks.pid
+    with open(f"/proc/{hooks.pid}/environ") as file:
+        assert "CUDA_VISIBLE_DEVICES" not in file.read()
+    assert hooks.call("epilog", 1, "0,2").returncode == 0
+    run = hooks.stored()
+    assert [device["uuid"] for device in run["devices"]] == ["GPU-replay-n1-0", "GPU-replay-n1-2"]
+    assert run["simulated"]
+
+
+def test_a_job_without_gpus_and_the_disable_file_start_nothing(hooks):
+    assert hooks.call("prolog", gpus="").returncode == 0
+    (hooks.etc / "disabled").touch()
+    assert hooks.call("prolog").returncode == 0
+    assert not hooks.files.root.exists()
+
+
+def test_the_disable_file_stops_a_running_agent_and_loses_no_job(hooks):
+    hooks.call("prolog")
+    (hooks.etc / "disabled").touch()
+    assert "switched off" in hooks.stored()["records"][0]["notes"][0]
+    wait_until(lambda: hooks.pid is None, "the agent to stop")
+
+
+def test_a_job_under_a_broken_config_is_stored_once_that_is_mended(hooks):
+    hooks.config.write_text(hooks.config.read_text() + "[[[")
+    assert [hooks.call(kind).returncode for kind in ("prolog", "epilog")] == [0, 0]
+    assert "config.toml" in hooks.complaints
+    hooks.configure()
+    hooks.jobgpu("agent", "start", "--node", "n1")
+    assert len(hooks.stored()["devices"]) == 1
+
+
+def test_an_unusable_state_folder(hooks):
+    hooks.files.root.parent.write_text("a file")
+    assert hooks.call("prolog").returncode == 0
+    assert "Not a directory" in hooks.complaints
+
+
+def test_a_missing_python(hooks):
+    prolog = hooks.etc / "prolog"
+    prolog.write_text(prolog.read_text().replace(sys.executable, "/nowhere/python"))
+    assert hooks.call("prolog").returncode == 0
+    assert "Python failed" in hooks.complaints
+
+
+def test_a_frozen_agent_catches_up(hooks):
+    hooks.call("prolog")
+    os.kill(hooks.pid, signal.SIGSTOP)
+    assert hooks.call("epilog").returncode == 0
+    assert "no word" in hooks.complaints or "hung" in hooks.complaints
+    os.kill(hooks.pid, signal.SIGCONT)
+    assert hooks.stored()["records"][0]["ending"] == "epilog"
+
+
+def test_a_killed_agent_comes_back_by_itself(hooks):
+    hooks.call("prolog")
+    wait_until(lambda: list(hooks.files.checkpoints.glob("*.json")), "a checkpoint")
+    os.kill(killed := hooks.pid, signal.SIGKILL)
+    wait_until(lambda: hooks.pid not in (None, killed), "another agent")
+    hooks.call("epilog")
+    assert [record["ending"] for record in hooks.stored()["records"]] == ["epilog"]
+
+
+def test_new_settings_and_a_restart_keep_the_running_job(hooks):
+    hooks.call("prolog")
+    hooks.configure(agent={"users": ["bob"]})
+    hooks.call("prolog", 2, "1")
+    wait_until(lambda: hooks.files.log.read_text().count("started") == 2, "the agent's new start")
+    assert "n1" in hooks.jobgpu("agent", "stop").stdout
+    assert hooks.pid is None
+    hooks.call("epilog", 2, "1")
+    hooks.call("epilog")
+    assert [record["ending"] for record in hooks.stored()["records"]] == ["epilog"]
+    assert hooks.jobgpu("show", 2, check=False).returncode == 1
+
+
+def test_an_agent_whose_folder_is_wiped_makes_way(hooks):
+    hooks.call("prolog")
+    old = hooks.pid
+    shutil.rmtree(hooks.files.root)
+    hooks.call("prolog", 2, "1")
+    hooks.call("epilog", 2, "1")
+    assert hooks.stored(2)["devices"][0]["minor"] == 1
+    assert hooks.pid != old
+
+
+def test_the_agent_takes_a_socket_as_systemd_passes_it(hooks, monkeypatch):
+    hooks.files.create()
+    monkeypatch.chdir(hooks.files.root)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("agent.sock")
+        listener.listen()
+        inode = hooks.files.socket.stat().st_ino
+        script = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
+        env = {"JOBGPU_CONFIG": str(hooks.config)}
+        agent = subprocess.Popen(
+            ["sh", "-c", script, "sh", *agent_command("n1")], stdin=listener, env=env
+        )
+        hooks.call("prolog")
+        hooks.call("epilog")
+        hooks.stored()
+        assert (hooks.pid, hooks.files.socket.stat().st_ino) == (agent.pid, inode)
+        agent.terminate()
+        assert agent.wait(60) == 0
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_sites_own_hooks_keep_their_status_and_environment(hooks, tmp_path, status):
+    script = tmp_path / "site hook"
+    script.write_text(f'#!/bin/sh\necho "job $SLURM_JOB_ID"\nexit {status}\n')
+    script.chmod(0o755)
+    hooks.configure(agent={"site_prolog": str(script), "site_epilog": str(script)})
+    for kind in ("prolog", "epilog"):
+        for job_id, gpus in ((1, "0"), (2, "")):
+            done = hooks.call(kind, job_id, gpus, SLURM_JOB_START_TIME="1790000000")
+            assert (done.returncode, done.stdout) == (status, f"job {job_id}\n".encode())
+    assert hooks.stored()["records"][0]["ending"] == ("no_prolog" if status else "epilog")
+
+
+@pytest.mark.parametrize(
+    ("text", "state_dir"),
+    [
+        ('state_dir = "/a b" # here\n[[[', "/a b"),
+        ("\ufeffstate_dir='/a#b'\r\n", "/a#b"),
+        ('"state_dir" = "/a\\u0062"', "/ab"),
+        ('state_dir = """/a"""', "/a"),
+        ('# state_dir = "/a"\n[gpu]\nstate_dir = "/b"', DEFAULT_STATE_DIR),
+    ],
+)
+def test_the_hook_finds_the_state_folder_as_toml_has_it(tmp_path, text, state_dir):
+    (tmp_path / "config.toml").write_text(text)
+    assert state_dir_in(str(tmp_path / "config.toml")) == state_dir

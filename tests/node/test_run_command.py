@@ -1,0 +1,69 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from jobgpu.node.command import visible_devices
+from tests.builders import card
+from tests.node.test_device_mapping import MIXED
+
+
+def start(hooks, *arguments, **env):
+    command = [sys.executable, "-m", "jobgpu", "run", *arguments]
+    env = {"PATH": os.environ["PATH"], "JOBGPU_CONFIG": str(hooks.config), **env}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, env=env, text=True, **pipes)
+
+
+def test_the_command_keeps_its_streams_and_status_and_the_report_goes_to_stderr(hooks):
+    run = start(
+        hooks, "--format=json", "sh", "-c", "cat; sleep 1.2; exit 7", CUDA_VISIBLE_DEVICES="2"
+    )
+    out, err = run.communicate("typed")
+    report = json.loads(err)
+    assert (run.returncode, out) == (7, "typed")
+    assert [device["minor"] for device in report["devices"]] == [2]
+    assert report["coverage"] > 0
+    assert not hooks.files.root.exists()
+
+
+def test_a_signal_reaches_the_command_and_its_death_is_ours(hooks):
+    run = start(
+        hooks, "--", "sh", "-c", "trap 'echo got' USR1; echo up; while :; do sleep .1; done"
+    )
+    assert run.stdout.readline() == "up\n"
+    run.send_signal(signal.SIGUSR1)
+    assert run.stdout.readline() == "got\n"
+    run.terminate()
+    assert "SIMULATED" in run.communicate()[1]
+    assert run.returncode == -signal.SIGTERM
+
+
+def test_without_a_gpu_the_command_still_runs(hooks):
+    run = start(hooks, "echo", "ran", CUDA_VISIBLE_DEVICES="")
+    out, err = run.communicate()
+    assert (run.returncode, out) == (0, "ran\n")
+    assert "unmeasured" in err
+
+
+def test_a_missing_command_exits_as_in_a_shell(hooks):
+    run = start(hooks, "no-such-command")
+    assert "cannot run no-such-command" in run.communicate()[1]
+    assert run.returncode == 127
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        (None, ["MIG-1", "MIG-9", "GPU-test-1", "GPU-test-2"]),
+        ("2,1", ["GPU-test-2", "GPU-test-1"]),
+        ("1,-1,2", ["GPU-test-1"]),
+        ("MIG-9", ["MIG-9"]),
+        ("GPU-", []),
+    ],
+)
+def test_cuda_visible_devices_chooses(setting, expected):
+    assert [each.uuid for each in visible_devices([*MIXED, card(2)], setting)] == expected

@@ -1,0 +1,120 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from jobgpu.cli import main
+from jobgpu.config import Config, load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.site.check_slurm import settings_checks
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def install(folder):
+    return CliRunner().invoke(main, ["install", "--dir", str(folder)])
+
+
+def test_install_writes_hooks_and_prints_what_to_do(tmp_path):
+    said = install(tmp_path).output
+    for line in (f"Prolog={tmp_path}/prolog", f"Epilog={tmp_path}/epilog", "PrologFlags=Alloc"):
+        assert line in said
+    assert "appended to every GPU job's output" in said
+    assert all(os.access(tmp_path / name, os.X_OK) for name in ("prolog", "epilog", "mailprog"))
+    assert load_config(tmp_path / "config.toml") == Config()
+
+
+def test_install_overwrites_no_settings_and_nobody_elses_hook(tmp_path):
+    (tmp_path / "config.toml").write_text("# ours\n")
+    assert install(tmp_path).exit_code == 0
+    assert (tmp_path / "config.toml").read_text() == "# ours\n"
+    (tmp_path / "epilog").write_text("#!/bin/sh\n")
+    refused = install(tmp_path)
+    assert (refused.exit_code, (tmp_path / "epilog").read_text()) == (1, "#!/bin/sh\n")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_accepts_the_units(tmp_path):
+    install(tmp_path)
+    units = sorted((tmp_path / "systemd").iterdir())
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (len(units), [line for line in done.stderr.splitlines() if "jobgpu" in line]) == (9, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[gpu]\nsourse = 'nvml'", "no setting `sourse`"),
+        ("[gpu]\nsource = 'rocm'", "gpu.source"),
+        ("[gpu]\nsource = 'replay'", "needs replay_traces"),
+        ("state_dir = 'here'", "absolute"),
+        ("deliver_to = 'head:80'", "deliver_to"),
+        ("\n\ndatabase = /x", "line 3"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, text, cause):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(JobgpuError, match=cause):
+        load_config(tmp_path / "config.toml")
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_copy_works_away_from_the_checkout(tmp_path, way):
+    def run(*command, cwd=tmp_path):
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT)
+        (package,) = tmp_path.glob("*.whl")
+    elif (CHECKOUT / ".git").exists():
+        package = f"git+file://{CHECKOUT}"
+    else:
+        pytest.skip("this is no git checkout")
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", package)
+    assert "SIMULATED" in run("venv/bin/jobgpu", "demo").upper()
+    run("venv/bin/jobgpu", "install", "--dir", "etc")
+    assert str(CHECKOUT) not in (tmp_path / "etc/prolog").read_text()
+
+
+def test_doctor_passes_a_sound_site_and_names_the_fix_for_a_fault(site):
+    def faults():
+        done = site.jobgpu("doctor", "--node", "n1", "--format", "json", check=False)
+        found = {c["subject"]: c["fix"] for c in json.loads(done.stdout) if c["status"] == "fault"}
+        assert done.returncode == bool(found)
+        return found
+
+    assert faults() == {}
+    site.configure(gpu={"replay_traces": [CHECKOUT / "jobgpu/demo/traces/training.csv"] * 3})
+    (site.etc / "epilog").chmod(0o644)
+    found = faults()
+    assert found.keys() == {"Hooks", "Slurm's GPU 3"}
+    assert "jobgpu install" in found["Hooks"]
+
+
+def test_doctor_reads_slurm_conf(tmp_path):
+    install(tmp_path)
+    (tmp_path / "theirs").write_text("#!/bin/sh\n")
+    settings = {"Prolog": [f"{tmp_path}/theirs"], "PrologEpilogTimeout": ["3"]}
+    faults = [
+        check.subject for check in settings_checks(settings, tmp_path) if check.status == "fault"
+    ]
+    assert faults == ["Prolog", "Epilog", "PrologFlags", "PrologEpilogTimeout"]
+
+
+def test_uninstall_waits_until_slurm_has_let_go_of_the_hooks(site):
+    site.wait_stored(site.lab.run_job("--gres=gpu:1", "--nodelist=n1"))
+    refused = site.jobgpu("uninstall", "--dir", site.etc, check=False)
+    assert (refused.returncode, (site.etc / "prolog").exists()) == (1, True)
+    site.lab.configure()
+    site.jobgpu("uninstall", "--dir", site.etc)
+    assert not (site.etc / "prolog").exists()
+    assert site.config.exists() and site.database.exists()
+    assert "No agent" in site.jobgpu("agent", "stop").stdout

@@ -1,0 +1,156 @@
+"""One contract for replay, NVML on a simulated driver and, with JOBGPU_TEST_GPU=1, a real GPU."""
+
+import ctypes
+import os
+import time
+from contextlib import closing
+
+import pynvml
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from jobgpu.gpu.nvml import NvmlSource
+from jobgpu.gpu.nvml.util_buffer import held_mean
+from jobgpu.gpu.replay import ReplaySource
+from jobgpu.gpu.source import SourceError
+from jobgpu.gpu.trace import load_trace
+from jobgpu.model.metrics import COUNTERS, METRICS
+from jobgpu.node.clock import SteppedClock
+from jobgpu.resources import TRACES_DIR
+from tests.dcgm.driver import SimulatedDriver
+
+TRAINING = load_trace(TRACES_DIR / "training.csv")
+REAL = [pytest.param("real", marks=pytest.mark.gpu)] if os.environ.get("JOBGPU_TEST_GPU") else []
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    def simulate(gpus):
+        driver = SimulatedDriver(tmp_path, gpus)
+        monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(driver.library())))
+        monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+        return driver
+
+    return simulate
+
+
+@pytest.fixture(params=["replay", "simulated", *REAL])
+def source(request, simulate):
+    if request.param == "simulated":
+        simulate("h100 h100")
+    replay = request.param == "replay"
+    with closing(ReplaySource([TRAINING], "n1", time.monotonic) if replay else NvmlSource()) as it:
+        yield it
+
+
+def read_all(source, devices):
+    source.start("jobgpu-1", devices)
+    time.sleep(0.3)
+    return source.read([device.uuid for device in devices], counters=True)
+
+
+def test_devices_are_told_apart(source):
+    devices = source.devices()
+    assert len({device.uuid for device in devices}) == len(devices) > 0
+    assert all(device.minor is not None and device.memory_total_bytes for device in devices)
+
+
+def test_every_metric_has_a_possible_value_or_a_reason(source):
+    (reading,) = read_all(source, source.devices()[:1]).values()
+    assert reading.values.keys() ^ reading.missing.keys() == METRICS.keys()
+    assert {"gpu_util", "sm_active", "power_w", "memory_used_bytes"} <= reading.values.keys()
+    assert all(0 <= value <= METRICS[name].limit for name, value in reading.values.items())
+    assert reading.processes is not None
+
+
+def test_counters_come_when_asked_for_and_energy_follows_power(source):
+    device = source.devices()[0]
+    first = read_all(source, [device])[device.uuid]
+    start_s = time.monotonic()
+    assert source.read([device.uuid], counters=False)[device.uuid].counters == {}
+    time.sleep(1)
+    second = source.read([device.uuid], counters=True)[device.uuid]
+    assert second.counters.keys() <= COUNTERS.keys()
+    watts = (second.counters["energy_j"] - first.counters["energy_j"]) / (
+        time.monotonic() - start_s
+    )
+    assert watts == approx(second.values["power_w"], rel=0.5)
+
+
+def test_a_device_is_read_until_its_last_run_stops_and_can_start_again(source):
+    device = source.devices()[0]
+    for _ in range(2):
+        source.start("jobgpu-1", [device])
+        source.start("jobgpu-2", [device])
+        source.stop("jobgpu-1")
+        assert list(source.read([device.uuid, "GPU-unknown"], counters=False)) == [device.uuid]
+        source.stop("jobgpu-2")
+        assert source.read([device.uuid], counters=False) == {}
+
+
+def test_each_kind_of_device_gives_what_it_has(simulate):
+    driver = simulate("h100 a100 h100:1,4c2 a100:3,4")
+    with closing(NvmlSource()) as source:
+        devices = {device.uuid: device for device in source.devices()}
+        readings = read_all(source, list(devices.values()))
+    hopper, ampere = (readings[each.uuid] for each in driver.cards[:2])
+    assert (hopper.values["sm_active"], hopper.missing) == (approx(0.8), {})
+    assert (ampere.values["gpu_util"], ampere.missing["sm_active"]) == (
+        approx(0.9),
+        "not_supported",
+    )
+    small, divided, old, _ = driver.instances
+    assert readings[small.uuid()].values["sm_active"] == approx(small.sm_percent / 100)
+    assert readings[small.uuid()].missing == dict.fromkeys(
+        ("gpu_util", "memory_util"), "not_supported"
+    )
+    half = devices[divided.uuid(1)]
+    assert (half.mig.profile, half.share, half.sm_count) == ("2c.4g.40gb", 2 / 7, 32)
+    assert (half.mig.layout, half.mig.shares_readings) == ((1, 4), True)
+    assert set(readings[old.uuid()].values) >= {"memory_used_bytes", "power_w"}
+
+
+def test_an_xid_reaches_only_its_own_card(simulate):
+    driver = simulate("h100 h100")
+    with closing(NvmlSource()) as source:
+        devices = source.devices()
+        source.start("jobgpu-1", devices)
+        driver.set_faults(1, xid=79, double_bit=2)
+        good, bad = source.read([device.uuid for device in devices], counters=True).values()
+    assert (good.incidents, good.counters["ecc_uncorrected"]) == ((), 0)
+    assert ([(i.code, i.serious) for i in bad.incidents], bad.counters["ecc_uncorrected"]) == (
+        [(79, True)],
+        2,
+    )
+
+
+def test_a_missing_driver_is_a_clear_error(monkeypatch):
+    def absent():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", absent)
+    with pytest.raises(SourceError, match="Not Found"):
+        NvmlSource().devices()
+
+
+@given(st.lists(st.floats(0, 1), min_size=12, max_size=30), st.floats(0.01, 1.9))
+def test_where_the_buffer_is_cut_makes_no_difference(values, cut):
+    samples = [(0.2 * n, value) for n, value in enumerate(values)]
+    parts = held_mean(samples, 0, cut) * cut + held_mean(samples, cut, 2) * (2 - cut)
+    assert parts == approx(0.2 * sum(values[:10]), abs=1e-9)
+    assert held_mean(samples, 3600, 3601) is None
+
+
+def test_replay_gives_a_traces_means_at_any_pace():
+    clock = SteppedClock(0)
+    source = ReplaySource([TRAINING], "n1", clock.uptime_s)
+    source.start("jobgpu-1", source.devices())
+    step_s = sum(poll.window_s for poll in TRAINING) / 20
+    values = []
+    for _ in range(40):
+        clock.advance(step_s)
+        (reading,) = source.read(["GPU-replay-n1-0"], counters=False).values()
+        values.append(reading.values["sm_active"])
+    assert sum(values) / 40 == approx(0.442, abs=0.002)
