@@ -175,7 +175,7 @@ def test_samples_missed_between_reads_are_fetched(start_engine, open_source, mon
     )
     time.sleep(2.5)
     assert source.read([uuid], counters=False)[uuid].values["sm_active"] == 0.5
-    assert sorted(history[:2] for history in histories) == [approx([0.8] * 2), approx([0.85] * 2)]
+    assert sorted(history[-2:] for history in histories) == [approx([0.8] * 2), approx([0.85] * 2)]
 
 
 def test_without_the_profiling_module_the_plain_fields_are_read(start_engine, open_source):

@@ -1,9 +1,11 @@
-"""What no simulated driver can show: NVIDIA's closed profiling module, and a change of layout."""
+"""What no simulated driver shows: the closed profiling module, new layouts, accounting mode."""
 
 import pytest
 from pytest import approx
 
-from jobgpu.gpu.dcgm.connection import GPU_INSTANCE
+from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.gpu.dcgm.connection import GPU, GPU_INSTANCE
+from jobgpu.gpu.dcgm.fields import ACCOUNTING
 from tests.dcgm.engine import REAL_DCGM
 from tests.dcgm.reading import has_activity, read_until, start
 from tests.dcgm.test_trouble import let_a_reader_die
@@ -76,3 +78,12 @@ def test_a_run_keeps_its_instance_when_the_others_are_renumbered(start_engine, o
     for instance in (middle, last):
         assert readings[instance.uuid()].values["sm_active"] == approx(instance.sm_percent / 100)
     assert engine.groups()["jobgpu-1"] == [(GPU_INSTANCE, 0)]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_accounting_mode_is_turned_on_only_when_the_site_asks(start_engine, open_source, asked):
+    engine = start_engine("h100")
+    source = open_source(engine, config=DcgmConfig(**engine.settings, accounting_mode=asked))
+    start(source, "jobgpu-1", engine.cards[0].uuid)
+    with engine.client() as client:
+        assert any(client.latest([(GPU, 0)], [ACCOUNTING])) == asked

@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -44,7 +43,9 @@ class _Started:
 
 
 class Session:
-    def __init__(self, config: DcgmConfig, notes: Notes) -> None:
+    def __init__(self, config: DcgmConfig, notes: Notes, clock: Callable[[], float]) -> None:
+        """The clock is the wall clock, which the engine stamps its samples with."""
+        self._clock = clock
         self._connection = connection = Connection(config)
         self._notes = notes
         self._watches = Watches(connection, config)
@@ -63,22 +64,22 @@ class Session:
         places = read_places(self._connection, read_instances(self._connection))
         return [place.device for place in places.values()]
 
-    def follow(self, runs: Mapping[str, Run], paused: bool, now_s: float) -> None:
+    def follow(self, runs: Mapping[str, Run], paused: bool) -> None:
         while self._leftovers:
             job_stats.remove_record(self._connection, self._notes, self._leftovers.pop())
         self._set_paused(paused)
         for run in [run for run in self._started if runs.get(run.name) is not run]:
-            self._end(run, now_s)
-        if self._due(runs, now_s) or self._layout_changed():
+            self._end(run)
+        if self._due(runs) or self._layout_changed():
             self._survey()
-            self._end_moved(now_s)
-            for run in self._due(runs, now_s):
-                self._try_to_start(run, now_s)
-            self._refresh(now_s)
+            self._end_moved()
+            for run in self._due(runs):
+                self._try_to_start(run)
+            self._refresh()
 
-    def read(self, uuids: Sequence[str], counters: bool, now_s: float) -> dict[str, Reading]:
+    def read(self, uuids: Sequence[str], counters: bool) -> dict[str, Reading]:
         places = {uuid: self._places[uuid] for uuid in uuids if uuid in self._places}
-        by_entity = self._sampler.read({place.entity for place in places.values()}, now_s)
+        by_entity = self._sampler.read({place.entity for place in places.values()}, self._clock())
         readings = {
             uuid: by_entity[p.entity] for uuid, p in places.items() if p.entity in by_entity
         }
@@ -96,12 +97,12 @@ class Session:
             readings[uuid] = replace(reading, counters=totals[cards[uuid]], incidents=tuple(own))
         return readings
 
-    def stop(self, run: Run, now_s: float) -> dict[str, dict[str, float]]:
+    def stop(self, run: Run) -> dict[str, dict[str, float]]:
         started = self._started.get(run)
         if started is None:
             return {}
         stats = job_stats.stop_record(self._connection, run.name) if started.has_record else {}
-        self._end(run, now_s)
+        self._end(run)
         if not started.from_the_start:
             return {}
         return {uuid: stats[p.entity] for uuid, p in started.places.items() if stats.get(p.entity)}
@@ -111,10 +112,10 @@ class Session:
         """It has no runs, but still holds watches that only disconnecting can end."""
         return not self._started and self._health.watching
 
-    def close(self, now_s: float) -> None:
+    def close(self) -> None:
         with contextlib.suppress(EngineError):
             for run in list(self._started):
-                self._end(run, now_s)
+                self._end(run)
             self._health.close()
         self.abandon()
 
@@ -122,12 +123,11 @@ class Session:
         """The engine drops all but the job records and a pause, and those are in the notes."""
         self._connection.close()
 
-    def _due(self, runs: Mapping[str, Run], now_s: float) -> list[Run]:
+    def _due(self, runs: Mapping[str, Run]) -> list[Run]:
         waiting = [run for run in runs.values() if run not in self._started]
         self._refused_s = {run: self._refused_s[run] for run in waiting if run in self._refused_s}
-        return [
-            run for run in waiting if abs(now_s - self._refused_s.get(run, -math.inf)) >= RETRY_S
-        ]
+        since_s = {run: abs(self._clock() - at_s) for run, at_s in self._refused_s.items()}
+        return [run for run in waiting if since_s.get(run, RETRY_S) >= RETRY_S]
 
     def _layout_changed(self) -> bool:
         on_mig = any(place.device.mig for place in self._places.values())
@@ -137,19 +137,19 @@ class Session:
         self._instances = read_instances(self._connection)
         self._known = read_places(self._connection, self._instances)
 
-    def _end_moved(self, now_s: float) -> None:
+    def _end_moved(self) -> None:
         """Making or destroying one instance renumbers the others on its card."""
         for run, started in list(self._started.items()):
             now = {uuid: self._known[uuid].entity for uuid in run.uuids if uuid in self._known}
             if now != {uuid: place.entity for uuid, place in started.places.items()}:
-                self._end(run, now_s)
+                self._end(run)
 
-    def _try_to_start(self, run: Run, now_s: float) -> None:
+    def _try_to_start(self, run: Run) -> None:
         places = {uuid: self._known[uuid] for uuid in run.uuids if uuid in self._known}
         reason = "it does not know the devices"
         try:
             if places:
-                self._start(run, places, now_s)
+                self._start(run, places)
                 return
         except EngineError as error:
             if error.lost:
@@ -157,16 +157,16 @@ class Session:
             reason = str(error)
         if run not in self._refused_s:
             log.warning("DCGM does not watch %s for now: %s", run.name, reason)
-        self._refused_s[run] = now_s
+        self._refused_s[run] = self._clock()
 
-    def _start(self, run: Run, places: dict[str, Place], now_s: float) -> None:
+    def _start(self, run: Run, places: dict[str, Place]) -> None:
         group = self._connection.create_group(run.name)
         try:
             for entity in sorted({place.entity for place in places.values()}):
                 self._connection.on_group("dcgmGroupAddEntity", group, *entity)
             # First the record, so that the watch's first sample falls within it.
             has_record = job_stats.start_record(self._connection, self._notes, run.name, group)
-            prompt = run.start_s is not None and now_s - run.start_s < _PROMPT_S
+            prompt = run.start_s is not None and self._clock() - run.start_s < _PROMPT_S
             self._started[run] = _Started(group, places, has_record, prompt)
             self._watches.add(group, list(places.values()))
         except EngineError as error:
@@ -174,9 +174,9 @@ class Session:
                 self._release(run, group)
             raise
 
-    def _end(self, run: Run, now_s: float) -> None:
+    def _end(self, run: Run) -> None:
         self._release(run, self._started[run].group)
-        self._refresh(now_s)
+        self._refresh()
 
     def _release(self, run: Run, group: int) -> None:
         started = self._started.pop(run, None)
@@ -186,10 +186,12 @@ class Session:
         with refusal_ignored():
             self._connection.on_group("dcgmGroupDestroy", group)
 
-    def _refresh(self, now_s: float) -> None:
+    def _refresh(self) -> None:
         self._places = {uuid: p for s in self._started.values() for uuid, p in s.places.items()}
-        self._sampler.follow(now_s)
-        self._health.follow({uuid: place.card for uuid, place in self._places.items()}, now_s)
+        self._sampler.follow(self._clock())
+        self._health.follow(
+            {uuid: place.card for uuid, place in self._places.items()}, self._clock()
+        )
 
     def _set_paused(self, paused: bool) -> None:
         if paused == self._paused:

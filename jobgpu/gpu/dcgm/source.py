@@ -54,7 +54,7 @@ class DcgmSource:
     def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:
         def follow_and_read(session: Session) -> dict[str, Reading]:
             self._follow(session)
-            return session.read(uuids, counters, time.time())
+            return session.read(uuids, counters)
 
         return self._call(follow_and_read)
 
@@ -64,7 +64,7 @@ class DcgmSource:
             return {}
 
         def stop_and_let_go(session: Session) -> dict[str, dict[str, float]]:
-            stats = session.stop(run, time.time())
+            stats = session.stop(run)
             if session.spent:
                 self._disconnect()
             return stats
@@ -112,14 +112,14 @@ class DcgmSource:
             self._disconnect()
 
     def _follow(self, session: Session) -> None:
-        session.follow(self._runs, time.monotonic() < self._paused_until_s, time.time())
+        session.follow(self._runs, time.monotonic() < self._paused_until_s)
 
     def _with_session(self, work: Callable[[Session], T]) -> T:
         if self._session is not None:
             # The engine may have been restarted, so a failure here is not the last word.
             with contextlib.suppress(SourceError):
                 return self._or_abandon(self._session, work)
-        self._session = Session(self._config, self._notes)
+        self._session = Session(self._config, self._notes, time.time)
         return self._or_abandon(self._session, work)
 
     def _or_abandon(self, session: Session, work: Callable[[Session], T]) -> T:
@@ -133,4 +133,4 @@ class DcgmSource:
     def _disconnect(self) -> None:
         session, self._session = self._session, None
         if session:
-            session.close(time.time())
+            session.close()
