@@ -28,7 +28,6 @@ def _facts(job: Any) -> dict[str, Any]:
         "job_id": job.id,
         "start": job.start_time,
         "end": job.end_time,
-        "user": job.user_name,
         "account": job.account,
         "partition": job.partition,
         "qos": job.qos,

@@ -83,7 +83,8 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
         job_id=job_name(raw_id).number if raw_id else name.number + (name.het_offset or 0),
         start=start,
         end=end,
-        user=_text(row, "user"),
+        # For a uid that it cannot look up, Slurm prints "nobody" or the number.
+        user=None if row.get("user") in ("nobody", row.get("uid")) else _text(row, "user"),
         account=_text(row, "account"),
         partition=_text(row, "partition"),
         qos=_text(row, "qos"),

@@ -46,8 +46,8 @@ def store_accounted(
             _update(change, stored, key, _merged(stored[key], run))
         elif is_wanted(run) and not was_pruned(db, run):
             key = insert_run(db, run)
-            change.touch(key)
             stored[key] = replace(run, records=())
+            change.touch(key, stored[key])
             added += 1
         if key is not None and run.records and not load_records(db, key):
             change.touch(key)

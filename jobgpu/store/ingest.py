@@ -38,7 +38,7 @@ def store_record(change: Change, record: Record) -> bool:
         if was_pruned(db, run):
             return False
         key = insert_run(db, run)
-        change.touch(key)
+        change.touch(key, run)
         save_record(db, key, record)
     else:
         change.touch(key)

@@ -137,6 +137,8 @@ def test_shards_and_mps_count_by_their_share(lab, shared):
 @pytest.mark.parametrize(("node", "whole"), [("n3", [1]), ("n4", [1, 3])])
 def test_a_job_with_several_types_has_them_all(lab, shared, node, whole):
     """Its hooks see one type only. Replay has no MIG, so the instances stay unmeasured."""
+    if node == "n3" and lab.version < (23, 2):
+        pytest.skip("this Slurm never allocates a File= GPU that follows MultipleFiles lines")
     run = shown(shared, lab.run_job("--exclusive", f"-w{node}", script="sleep 3"))
     measured = sorted(device["uuid"] for device in run["devices"] if device["source"])
     assert measured == replayed(node, whole)

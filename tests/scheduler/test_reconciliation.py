@@ -191,3 +191,14 @@ def test_a_coordinator_has_sub_accounts_too(lab):
         assert evaluate(lab, ask, imports) == [["optics", "physics"], [], ["carol"]]
     finally:
         lab.run("sacctmgr", "-i", "delete", "account", "optics")
+
+
+def test_doctor_says_when_accounting_does_not_answer(lab):
+    imports = [
+        "from jobgpu.site.check_accounting import checks",
+        "from jobgpu.config import Config",
+    ]
+    ask = "[(check.subject, check.status) for check in checks(Config(slurm=C(accounting='sacct')))]"
+    assert evaluate(lab, ask, *imports) == [["sacct", "ok"]]
+    lab.stop_daemons("slurmdbd")
+    assert evaluate(lab, ask, *imports) == [["sacct", "fault"]]

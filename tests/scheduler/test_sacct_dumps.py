@@ -241,10 +241,13 @@ def test_array_tasks_stay_apart_without_raw_ids_and_get_them_later(db, config):
     assert [(run.job_id, run.label) for run in stored_runs(db)] == [(7, "7_2"), (8, "7_1")]
 
 
-def test_a_measured_job_keeps_its_figures(db, config):
+@pytest.mark.parametrize("user", ["alice", "nobody", "4242"])
+def test_a_measured_job_keeps_its_figures_and_its_user(db, config, user):
     store_records(db, config, [record_of(job_id=7, start=START + 1, elapsed_s=7200)])
-    assert take_in(db, config, dump_of({})).new == 0
+    dump = dump_of({"User": user, "UID": "4242"}, columns=[*USUAL, "UID"])
+    assert take_in(db, config, dump).new == 0
     (run,) = stored_runs(db)
+    assert run.user == "alice"
     assert (run.name, run.start, figures_of(run).coverage) == ("train", START, pytest.approx(0.5))
 
 
