@@ -29,6 +29,8 @@ UNTIL = datetime(2025, 12, 29, 8)  # a Monday morning, as the timer has it
 def write_settings(folder, database, port):
     """Each account has a coordinator, whom a script in place of sacctmgr names."""
     with open_database(database, write=True) as db:
+        if db.execute("SELECT 1 FROM run_figures WHERE NOT simulated LIMIT 1").fetchone():
+            sys.exit(f"{database} has real jobs, and this would empty its mail queue")
         db.execute("DELETE FROM mail")
         accounts = [name for (name,) in db.execute("SELECT DISTINCT account FROM runs")]
         (jobs,) = db.execute("SELECT count(*) FROM runs").fetchone()

@@ -16,7 +16,7 @@ from jobgpu.queries.groups import group_of
 from jobgpu.queries.query import Context
 from jobgpu.report.job import group_values, job_values
 from jobgpu.report.job_json import group_json, job_json
-from jobgpu.scheduler.notices import Notice
+from jobgpu.scheduler.notices import Notice, Tasks
 from jobgpu.store.job_runs import RunLine
 from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import load_run
@@ -75,15 +75,20 @@ def _missing(context: Context, notice: Notice, lines: list[RunLine]) -> Iterator
         yield from _missing_nodes(next(runs), notice, in_time)
     elif late := [run.label for run in runs if not has_all_records(run)]:
         yield f"The last readings of {listed(late, 8)} did not arrive {in_time}."
-    covered, count = (
-        len({line.run.job_id for line in lines}),
-        notice.number("ARRAY_TASK_COUNT") or 0,
-    )
-    if notice.whole_array and covered < count:
-        why = (
-            "never started" if covered == notice.started_tasks else "never started or sent nothing"
+    if notice.whole_array and lines:
+        yield from _missing_tasks({line.run.job_id for line in lines}, notice)
+
+
+def _missing_tasks(covered: set[int], notice: Notice) -> Iterator[str]:
+    tasks = notice.tasks or Tasks(wanted_gpus=True, ran_on_gpus=(), never_started=0)
+    known = len(covered.union(tasks.ran_on_gpus)) + tasks.never_started
+    count = notice.number("ARRAY_TASK_COUNT") or known
+    if len(covered) < count:
+        unsure = "" if len(covered) + tasks.never_started == count else ", or sent no readings"
+        yield (
+            f"This covers {len(covered):,} of {plural(count, 'task')}. "
+            f"The rest never started{unsure}."
         )
-        yield f"This covers {covered:,} of {plural(count, 'task')}. The rest {why}."
 
 
 def _missing_nodes(run: Run, notice: Notice, in_time: str) -> Iterator[str]:

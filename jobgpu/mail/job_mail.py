@@ -19,10 +19,12 @@ from jobgpu.queries.query import Context
 from jobgpu.scheduler.notices import Notice
 from jobgpu.store.database import Database
 from jobgpu.store.job_runs import RunLine, lines_of_job
+from jobgpu.store.mail import has_key_between
 from jobgpu.store.runs import load_run
 
 MAX_RECIPIENTS = 20
 _CLOCK_SLACK_S = 60
+_REPEAT_S = 60
 _PASS_ON_FOR_S = 1800  # ends before `mailprog` would take the spool for neglected
 
 
@@ -47,7 +49,7 @@ def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = m
 
 
 def _settle(db: Database, config: Config, path: Path, now: float) -> None:
-    """The file goes only after the mail is queued, and its name keeps that from happening twice."""
+    """The file goes only after the mail is queued, and its key keeps that from happening twice."""
     try:
         notice = read_notice(path)
     except msgspec.MsgspecError as error:
@@ -55,21 +57,34 @@ def _settle(db: Database, config: Config, path: Path, now: float) -> None:
     if not config.mail.configured:
         _leave_to_site(config, path, notice, now)
         return
+    if notice.whole_array and _is_repeat(db, notice):
+        path.unlink()
+        return
     context = Context(db, config, Viewer(user=notice.value("JOB_USER")), now)
     lines = _lines_of(context, notice)
     if now - notice.at < config.mail.job_wait_s and not _is_whole(context, notice, lines):
         return
-    if not lines and not (notice.had_gpus and notice.value("JOB_NODELIST")):
+    if not lines and not (notice.tasks and notice.tasks.ran_on_gpus):
         _leave_to_site(config, path, notice, now)
         return
     try:
-        mail = job_letter(context, notice, lines, key=f"job/{path.stem}")
+        mail = job_letter(context, notice, lines, key=_key(notice, notice.at))
     except JobgpuError:  # a site's template is broken, and the user must still hear of the end
         _leave_to_site(config, path, notice, now)
         raise
     names = notice.recipients[:MAX_RECIPIENTS] or [mail.recipient]
     enqueue(db, config.mail, [replace(mail, recipient=name) for name in names], now)
     path.unlink()
+
+
+def _key(notice: Notice, at: float) -> str:
+    return f"job/{notice.value('CLUSTER_NAME')}/{notice.job_id}/{at:017.6f}"
+
+
+def _is_repeat(db: Database, notice: Notice) -> bool:
+    """Slurm tells twice of an array that is cancelled with both running and pending tasks."""
+    first, last = (_key(notice, notice.at + shift_s) for shift_s in (-_REPEAT_S, _REPEAT_S))
+    return has_key_between(db, first, last)
 
 
 def _leave_to_site(config: Config, path: Path, notice: Notice, now: float) -> None:
@@ -109,7 +124,11 @@ def _lines_of(context: Context, notice: Notice) -> list[RunLine]:
 
 
 def _is_whole(context: Context, notice: Notice, lines: list[RunLine]) -> bool:
-    if len({line.run.job_id for line in lines}) < notice.expected_tasks:
+    if notice.tasks is None:
+        expected = notice.number("ARRAY_TASK_COUNT") if notice.whole_array else 1
+        if expected is None or len({line.run.job_id for line in lines}) < expected:
+            return False
+    elif set(notice.tasks.ran_on_gpus) - {line.run.job_id for line in lines}:
         return False
     needs_slurm = context.config.slurm.accounting != "off"
     runs = (load_run(context.db, line.key) for line in lines)

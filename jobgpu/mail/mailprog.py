@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.spool import is_neglected, put_notice, spool_of
-from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.notices import Notice, tasks_of
 
 
@@ -28,19 +27,12 @@ def take(config: Config, notice: Notice) -> bool:
     spool = spool_of(config)
     if is_neglected(spool, notice.at):
         raise JobgpuError(f"nothing is emptying {spool}: run `jobgpu collect` or `jobgpu serve`")
-    try:
-        tasks = tasks_of(config.slurm, notice.job_id)
-    except SlurmError:
-        tasks = None  # the collector passes the mail on if no GPU turns up
-    started = None
-    if tasks and (count := notice.number("ARRAY_TASK_COUNT")) and notice.whole_array:
-        started = max(0, count - tasks.never_started)
-    if (tasks and not tasks.use_gpus) or started == 0:
-        return False
+    tasks = tasks_of(config.slurm, notice)
+    if tasks and not tasks.wanted_gpus:
+        return False  # where there is a doubt, the collector passes it on if no GPU turns up
     # In test mode the report goes to the admin, and the user must still hear of the job's end.
     testing = config.mail.test_recipient is not None
-    known = replace(notice, had_gpus=tasks is not None, started_tasks=started, passed_on=testing)
-    put_notice(spool, known)
+    put_notice(spool, replace(notice, tasks=tasks, passed_on=testing))
     return not testing
 
 

@@ -10,6 +10,8 @@ from jobgpu.model.mail import Mail
 
 MAX_SUBJECT = 300
 _POLICY = policy.SMTP.clone(cte_type="7bit")
+# Folding can put a space before a subject, which breaks filters. Only encoded words need it.
+_UNFOLDED = _POLICY.clone(max_line_length=998)
 _UNSET_SENDER = "jobgpu@localhost"  # for a dry run at a site that has not chosen one
 
 
@@ -47,4 +49,5 @@ def build_message(
     message["X-Jobgpu-Kind"] = mail.kind
     message.set_content(mail.text, cte="quoted-printable")
     message.add_alternative(mail.html, subtype="html", cte="quoted-printable")
-    return message.as_bytes()
+    plain = f"{message['From']}{message['Subject']}".isascii()
+    return message.as_bytes(policy=_UNFOLDED if plain else _POLICY)

@@ -5,10 +5,20 @@ import re
 from msgspec import Struct
 
 from jobgpu.config.slurm import SlurmConfig
-from jobgpu.scheduler.commands import run_slurm
+from jobgpu.scheduler.commands import SlurmError, run_slurm
 
-_SQUEUE_TIMEOUT_S = 2
+_TIMEOUT_S = 2
+_ARRAY_SUMMARY = re.compile(r"Slurm Array Summary Job_id=(\d+)_")
 _GPU = re.compile(r"gres[/:](?:gpu|shard|mps)\b")
+
+
+class Tasks(Struct, frozen=True, kw_only=True):
+    """What the controller remembers of a job, or of its tasks or components, as it ends."""
+
+    wanted_gpus: bool
+    ran_on_gpus: tuple[int, ...]
+    """Raw ids. Tasks that ended over five minutes ago (MinJobAge) are not among them."""
+    never_started: int
 
 
 class Notice(Struct, frozen=True, kw_only=True):
@@ -18,10 +28,8 @@ class Notice(Struct, frozen=True, kw_only=True):
     arguments: tuple[bytes, ...]
     """`-s`, the subject, and the recipients with commas between them."""
     env: dict[str, bytes]
-    had_gpus: bool = False
-    """The controller said so. If it gave no answer, this is False."""
-    started_tasks: int | None = None
-    """How many tasks of an array may have run, if the controller could tell."""
+    tasks: Tasks | None = None
+    """None if the controller gave no answer."""
     passed_on: bool = False
     """The site's earlier program has had it too."""
 
@@ -42,18 +50,16 @@ class Notice(Struct, frozen=True, kw_only=True):
 
     @property
     def whole_array(self) -> bool:
-        """Only the subject tells an array's mail from that of its last task."""
-        return self.subject.startswith("Slurm Array Summary ")
+        """Only the subject tells. An array's last task has the same variables, and an array whose
+        last task never started has no SLURM_ARRAY_* at all.
+        """
+        return bool(_ARRAY_SUMMARY.match(self.subject))
 
     @property
     def job_id(self) -> int:
         """The array's id for a whole array, and else the raw id."""
-        return (self.whole_array and self.number("ARRAY_JOB_ID")) or self.number("JOB_ID") or 0
-
-    @property
-    def expected_tasks(self) -> int:
-        count = self.number("ARRAY_TASK_COUNT") if self.whole_array else None
-        return self.started_tasks or count or 1
+        summary = _ARRAY_SUMMARY.match(self.subject)
+        return int(summary[1]) if summary else self.number("JOB_ID") or 0
 
     def value(self, name: str) -> str | None:
         """Of the variable SLURM_`name`."""
@@ -65,20 +71,22 @@ class Notice(Struct, frozen=True, kw_only=True):
         return int(value) if value.isdecimal() else None
 
 
-class Tasks(Struct, frozen=True):
-    use_gpus: bool
-    never_started: int
-
-
-def tasks_of(config: SlurmConfig, job_id: int) -> Tasks | None:
-    """What the controller remembers of a job that has just ended, or of its tasks or components.
-
-    MailProg's environment does not say whether the job had GPUs.
-    """
-    fields = "--Format=nodelist:1|,tres-alloc:1000|,tres-per-job:200|,tres-per-node:200"
-    options = ["--noheader", "--states=all", "--array", f"--jobs={job_id}", fields]
-    rows = run_slurm(config, "squeue", *options, timeout_s=_SQUEUE_TIMEOUT_S).splitlines()
+def tasks_of(config: SlurmConfig, notice: Notice) -> Tasks | None:
+    """MailProg's environment does not say whether the job had GPUs."""
+    fields = "jobid:10|,nodelist:1|,tres-alloc:1000|,tres-per-job:200|,tres-per-node:200"
+    options = ["--noheader", "--states=all", "--array", f"--jobs={notice.job_id}"]
+    try:
+        text = run_slurm(config, "squeue", *options, f"--Format={fields}", timeout_s=_TIMEOUT_S)
+        cells = (line.split("|", 2) for line in text.splitlines())
+        rows = [(int(job), bool(nodes.strip()), _GPU.search(tres)) for job, nodes, tres in cells]
+    except (SlurmError, ValueError):
+        return None
+    if not notice.whole_array and notice.value("HET_JOB_ID") is None:
+        rows = [row for row in rows if row[0] == notice.job_id]
     if not rows:
         return None
-    unplaced = sum(not row.partition("|")[0].strip() for row in rows)
-    return Tasks(any(map(_GPU.search, rows)), unplaced)
+    return Tasks(
+        wanted_gpus=any(gpus for _, _, gpus in rows),
+        ran_on_gpus=tuple(job for job, started, gpus in rows if started and gpus),
+        never_started=sum(not started for _, started, _ in rows),
+    )

@@ -33,6 +33,12 @@ def find_mail(db: Database, key: str, recipient: str, *, test: bool) -> QueuedMa
     return next(iter(_load(db, where, [key, recipient, test])), None)
 
 
+def has_key_between(db: Database, first: str, last: str) -> bool:
+    return bool(
+        db.execute("SELECT 1 FROM mail WHERE key BETWEEN ? AND ?", [first, last]).fetchone()
+    )
+
+
 def load_mail(db: Database, mail_id: int) -> QueuedMail | None:
     return next(iter(_load(db, "id = ?", [mail_id])), None)
 

@@ -12,7 +12,7 @@ from jobgpu.errors import JobgpuError
 from jobgpu.mail.passes import mail_pass
 from jobgpu.mail.spool import create_spool, notice_files, put_notice, spool_of
 from jobgpu.model.run import Run
-from jobgpu.scheduler.notices import Notice
+from jobgpu.scheduler.notices import Notice, Tasks
 from jobgpu.site.check_mail import checks
 from jobgpu.site.install import render
 from jobgpu.store.change import changing
@@ -38,7 +38,7 @@ ENV = {
 
 @pytest.fixture
 def settings(configure, program):
-    program("squeue", "echo 'n|cpu=1,gres/gpu=2|N/A|N/A'")
+    program("squeue", "echo '1|n|cpu=1,gres/gpu=2|N/A|N/A'")
     config = configure()
     create_spool(config)
     return config
@@ -59,10 +59,14 @@ def mailprog(settings, tmp_path):
     return call
 
 
+def ran(*job_ids, never_started=0):
+    return Tasks(wanted_gpus=True, ran_on_gpus=job_ids, never_started=never_started)
+
+
 def notify(config, subject=SUBJECT, to="alice", env=None, **fields):
     arguments = tuple(map(os.fsencode, ("-s", subject, to)))
     encoded = {name: os.fsencode(value) for name, value in (ENV | (env or {})).items()}
-    usual = {"at": END, "had_gpus": True}
+    usual = {"at": END, "tasks": ran(int(encoded["SLURM_JOB_ID"]))}
     put_notice(spool_of(config), Notice(arguments=arguments, env=encoded, **usual | fields))
 
 
@@ -88,7 +92,7 @@ def test_other_mail_goes_on_unchanged(settings, mailprog, program, passed_on, tm
     odd = "Slurm Job_id=1 Name=$(id) 'a'\n\udcff Began"
     mailprog(odd, SLURM_JOB_MAIL_TYPE="Began")
     mailprog(SLURM_JOB_NODELIST="(null)")
-    program("squeue", "echo 'n|cpu=1,mem=4G|N/A|N/A'")
+    program("squeue", "echo '1|n|cpu=1,mem=4G|N/A|N/A'")
     mailprog()
     assert passed_on() == ["-s", odd, "alice", *["-s", SUBJECT, "alice"] * 2]
     exported = (tmp_path / "passed-env").read_text()
@@ -166,15 +170,16 @@ def test_neither_an_earlier_run_nor_anothers_job_is_mailed(settings, db, inbox):
     accounted(db, settings, restart_count=0)
     reported(db, settings)
     notify(settings, env={"SLURM_JOB_RESTART_COUNT": "1"})
-    notify(settings, env={"SLURM_JOB_USER": "bob"})
+    notify(settings, env={"SLURM_JOB_USER": "bob"}, at=END + 0.1)
     notify(settings, env={"SLURM_CLUSTER_NAME": "other"})
     mail_pass(db, settings, END + 301)
     assert ["There is no GPU report" in text_of(mail) for mail in inbox.messages] == [True] * 3
 
 
 def test_an_array_that_was_cut_short(settings, db, inbox):
-    env = {"SLURM_ARRAY_JOB_ID": "1", "SLURM_ARRAY_TASK_COUNT": "9"}
-    notify(settings, ARRAY, env=env, started_tasks=3)
+    for at in (END, END + 0.01):  # Slurm tells twice of such an array
+        tasks = ran(2, 3, 4, never_started=6)
+        notify(settings, ARRAY, env={"SLURM_JOB_NODELIST": "(null)"}, tasks=tasks, at=at)
     for task in range(3):
         assert mail_pass(db, settings, END)
         accounted(db, settings, job_id=2 + task, array_job_id=1, array_task_id=task)

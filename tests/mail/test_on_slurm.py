@@ -47,19 +47,26 @@ def test_end_of_job_mail(lab, site, inbox, tmp_path):
     )
     lab.wait(two_nodes)
     cpu_only = lab.sbatch(end, "-Jcpu")
-    silent = lab.sbatch("--gres=gpu:a100:1")
+    silent = lab.sbatch("--gres=gpu:1", "-wn2")
     pending = lab.sbatch(end, "--array=1-20", "--gres=gpu:1", "--hold", "-Jpending")
     lab.run("scancel", pending, user="alice")
+    cut_short = lab.sbatch(
+        end, "--array=1-6%1", "--gres=gpu:1", "-wn1", script="touch began; sleep 600", user="carol"
+    )
+    wait_until((lab.work / "began").exists, "the first task to start")
+    (lab.work / "began").unlink()
+    lab.run("scancel", cut_short)
     array = lab.sbatch(end, "--array=1-50", "--gres=gpu:1", "-xn3,n4", "--mem=10", user="bob")
     wait_until(lambda: not lab.states(array), "the array to end", timeout_s=300)
     lab.wait_accounted(cpu_only, silent, array)
-    collect_until(site, lambda: len(inbox.messages) >= 3, "three mails")
+    collect_until(site, lambda: len(inbox.messages) >= 4, "four mails")
 
     mails = dict(zip(inbox.recipients, inbox.messages, strict=True))
-    assert len(inbox.messages) == 3
-    assert set(mails) == {"alice@example.org", "friend@elsewhere.example", "bob@example.org"}
+    assert len(inbox.messages) == len(mails) == 4
+    assert "friend@elsewhere.example" in mails
+    assert "covers 1 of 6 tasks. The rest never started." in text_of(mails["carol@example.org"])
     job, tasks = mails["alice@example.org"], mails["bob@example.org"]
-    assert job["Subject"].startswith(f"Slurm Job_id={two_nodes} Name=<b>two</b> Bcc: eve")
+    assert job["Subject"].startswith(f"Slurm Job_id={two_nodes} Name=<b>two</b>\\nBcc: eve")
     assert job["Bcc"] is None
     assert "<b>two" not in html_of(job)
     for part in (text_of, html_of):
@@ -85,7 +92,7 @@ def test_end_of_job_mail(lab, site, inbox, tmp_path):
     refused = site.jobgpu(*opt_out, "--user", "alice", user="bob", check=False)
     assert "only an admin" in refused.stderr
     site.jobgpu("mail", "digest")
-    assert inbox.recipients[3:] == ["alice@example.org", "carol@example.org"]
+    assert inbox.recipients[4:] == ["alice@example.org", "carol@example.org", "carol@example.org"]
     assert [mail["kind"] for mail in site.json("mail", "log", user="bob")] == ["job"]
 
 

@@ -220,6 +220,7 @@ def test_no_subject_adds_a_header(subject):
     assert sorted(message) == sorted(HEADERS)
     assert not set("\r\n") & set(message["Subject"])
     assert data.isascii()
+    assert max(map(len, data.splitlines())) <= 998
 
 
 @pytest.mark.parametrize(
