@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from jobgpu.model.metrics import NO_DATA, NO_PERMISSION, NOT_SUPPORTED, SOURCE_FAILED
 
@@ -43,6 +44,7 @@ _GROUPED = {
 }
 
 
+@lru_cache(maxsize=256)
 def blank_reason(cell: str) -> str | None:
     """Why the cell has no value, if it has none. nvidia-smi puts all its excuses in brackets."""
     reason = _BLANKS.get(cell.strip("[]").lower())
@@ -56,6 +58,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+@lru_cache(maxsize=4096)  # most of a log's cells repeat
 def parse_number(cell: str, unit: str, header_unit: str | None, mark: str | None) -> float:
     """In the catalogue's unit. `unit` is the tool's, and `mark` the file's decimal mark."""
     quantity, factor = _UNITS[unit.lower()]
