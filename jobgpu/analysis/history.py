@@ -1,6 +1,6 @@
 """A device's timeline on its run's clock, so that the devices of several nodes line up."""
 
-import math
+from functools import lru_cache
 
 from jobgpu.model.assessment import DeviceFigures, Figures
 from jobgpu.model.run import Run
@@ -16,21 +16,27 @@ def history(device: DeviceFigures, metric: str, run: Run, count: int) -> Points:
     timeline = summary.timeline
     if timeline is None or metric not in timeline.series or not timeline.step_s > 0:
         return [None] * count
-    values, step_s = timeline.series[metric].values(), timeline.step_s
-    ratio = metric in ("gpu_util", "sm_active")
-    scale = 1 / summary.share if ratio and summary.sharing and summary.share else 1.0
-    cell_s = (run.until - run.start) / count
-    points: Points = []
-    for cell in range(count):
-        from_s = cell * cell_s - device.offset_s
-        known = []
-        if from_s + cell_s > -_SLACK_S and from_s < len(values) * step_s + _SLACK_S:
-            first = max(0, min(round(from_s / step_s), len(values) - 1))
-            last = max(first + 1, round((from_s + cell_s) / step_s))
-            known = [value for value in values[first:last] if value is not None]
-        mean = sum(known) / len(known) * scale if known else None
-        points.append(mean and min(mean, 1.0 if ratio else math.inf))
+    values = timeline.series[metric].values()
+    cells = _cells(len(values), timeline.step_s, device.offset_s, run.until - run.start, count)
+    knowns = ([value for value in values[cell] if value is not None] for cell in cells)
+    points = [sum(known) / len(known) if known else None for known in knowns]
+    if metric in ("gpu_util", "sm_active"):
+        share = summary.share if summary.sharing and summary.share else 1.0
+        return [point and min(1.0, point / share) for point in points]
     return points
+
+
+@lru_cache(maxsize=4)  # a node's devices all have the same
+def _cells(length: int, step_s: float, offset_s: float, span_s: float, count: int) -> list[slice]:
+    """For each of the run's cells, the timeline's points in it."""
+    cells, cell_s = [], span_s / count
+    for cell in range(count):
+        from_s = cell * cell_s - offset_s
+        first = max(0, min(round(from_s / step_s), length - 1))
+        last = max(first + 1, round((from_s + cell_s) / step_s))
+        within = from_s + cell_s > -_SLACK_S and from_s < length * step_s + _SLACK_S
+        cells.append(slice(first, last if within else first))
+    return cells
 
 
 def main_metric(figures: Figures) -> str:

@@ -18,6 +18,18 @@ def number(value: float | None) -> str:
     return f"{value:.2f}" if size >= 0.005 else "<0.01"
 
 
+def time_unit(hours: float) -> tuple[str, str, float]:
+    """The name, symbol and number in an hour of the unit that suits a total, even a test job's."""
+    if hours >= 0.25 or not hours:
+        return "GPU-hours", "h", 1
+    return ("GPU-minutes", "min", 60) if hours >= 1 / 30 else ("GPU-seconds", "s", 3600)
+
+
+def gpu_time(hours: float) -> str:
+    name, _, in_an_hour = time_unit(hours)
+    return f"{number(hours * in_an_hour)} {name}"
+
+
 def percent(ratio: float | None) -> str:
     if ratio is None:
         return UNKNOWN

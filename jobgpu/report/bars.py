@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.units import number, time_unit
 from jobgpu.report.terminal import Style
 
 
@@ -34,16 +35,19 @@ class Part(Struct, frozen=True):
     hours: float
     ratio: float
     look: Look
+    amount: str
+    """Its time, in the unit that suits the whole."""
 
 
 def parts_of(breakdown: Breakdown) -> list[Part]:
     """Those large enough to see."""
     total = breakdown.total
     hours = {name: getattr(breakdown, name) for name in LOOKS}
+    _, symbol, in_an_hour = time_unit(total)
     return [
-        Part(name, hours[name], hours[name] / total, look)
-        for name, look in LOOKS.items()
-        if total and hours[name] / total >= 0.005
+        Part(name, part, part / total, LOOKS[name], f"{number(part * in_an_hour)} {symbol}")
+        for name, part in hours.items()
+        if total and part / total >= 0.005
     ]
 
 
@@ -72,9 +76,9 @@ def meter(ratio: float, style: Style, width: int) -> str:
 def resampled(values: Sequence[float | None], count: int) -> list[float | None]:
     """Stretched or averaged to `count` points. A point with nothing known stays unknown."""
     points = []
-    for number in range(count):
-        start = number * len(values) // count
-        end = max(start + 1, (number + 1) * len(values) // count)
+    for place in range(count):
+        start = place * len(values) // count
+        end = max(start + 1, (place + 1) * len(values) // count)
         known = [value for value in values[start:end] if value is not None]
         points.append(sum(known) / len(known) if known else None)
     return points

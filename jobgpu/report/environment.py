@@ -58,6 +58,7 @@ def _environment(kind: str, style: Style, site_dir: str | None, zone: tzinfo | N
         undefined=StrictUndefined,
         autoescape=kind == "html",
         finalize=layout.literal,
+        optimized=False,  # most templates are compiled to be filled in once
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

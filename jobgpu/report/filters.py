@@ -84,6 +84,8 @@ def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., 
     return {
         "number": units.number,
         "hours": units.number,
+        "gpu_time": units.gpu_time,
+        "time_unit": units.time_unit,
         "percent": units.percent,
         "bytes": units.size,
         "duration": units.duration,

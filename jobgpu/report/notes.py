@@ -75,7 +75,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
     if coverage and coverage < 0.98 and (1 - coverage) * run.elapsed_s > 3:
         yield f"Readings cover {percent(coverage)} of the GPU-hours. The rest is unknown, not idle."
     for ending, sentence in _ENDINGS.items():
-        if nodes := [record.node for record in run.records if record.ending == ending]:
+        if nodes := [r.node for r in run.records if r.ending == ending and not r.notes]:
             yield sentence.format(listed(nodes))
     if nodes := [record.node for record in run.records if record.devices_uncertain]:
         yield f"The job may have had more GPUs on {listed(nodes)} than are listed."

@@ -11,7 +11,7 @@ from jobgpu.analysis.findings import title_of
 from jobgpu.analysis.findings.case import Case
 from jobgpu.config.findings import FindingsConfig
 from jobgpu.model.assessment import Finding, Use
-from jobgpu.model.units import duration, number, percent
+from jobgpu.model.units import duration, gpu_time, number, percent, time_unit
 from jobgpu.queries.groups import Group
 
 _GOOD = {"sm_active": 0.6, "gpu_util": 0.75}
@@ -80,7 +80,7 @@ def _by_finding(use: Use, findings: Sequence[Finding]) -> Verdict | None:
         detail = "This is not your fault."
     elif stake and total:
         share = percent(min(1.0, stake / total))
-        detail = f"That cost {number(stake)} of {number(total)} GPU-hours ({share})."
+        detail = f"That cost {number(stake * time_unit(total)[2])} of {gpu_time(total)} ({share})."
     if use.coverage and use.coverage < _WELL_COVERED:
         detail += f" Only {percent(use.coverage)} of the job was measured."
     headline = f"{title_of(first.id)}."

@@ -15,7 +15,7 @@ from tests.reports.jobs import (
     wide_run,
 )
 
-_BRIGHTNESS = "+getComputedStyle(document.body).color.match(/\\d+/)[0]"
+_REDNESS = "+getComputedStyle(document.body).{}.match(/\\d+/)[0]"
 
 
 @pytest.fixture(scope="module")
@@ -68,4 +68,5 @@ def test_the_page_follows_the_colour_scheme_but_prints_dark_on_white(
     browser, pages, scheme, media, light_text
 ):
     browser.open(pages / "2.html", scheme=scheme, media=media)
-    assert (browser.evaluate(_BRIGHTNESS) > 128) == light_text
+    assert (browser.evaluate(_REDNESS.format("color")) > 128) == light_text
+    assert (browser.evaluate(_REDNESS.format("backgroundColor")) > 128) != light_text

@@ -49,6 +49,8 @@ def device_name(device: DeviceFigures) -> str:
     card = device.summary.device
     number = card.minor if card.index is None else card.index
     instance = card.mig.gpu_instance_id if card.mig else None
+    if not device.node and number is None:
+        return "GPU"
     name = f"{device.node or 'gpu'}:{'?' if number is None else number}"
     return name if instance is None else f"{name}/{instance}"
 
