@@ -12,14 +12,14 @@ from jobgpu.analysis.assess import assess
 from jobgpu.analysis.usage import Key, UsageRequest
 from jobgpu.collector.gate import Readers, as_json
 from jobgpu.model.selection import Selection, parse_job
+from jobgpu.queries.jobs import JOB, JobRequest
 from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
-from jobgpu.report.job_json import job_json
+from jobgpu.report.job_json import group_json, job_json
 from jobgpu.report.usage_table import usage_json
 from jobgpu.store.offers import load_offers
 from jobgpu.store.pages import keys_below
 from jobgpu.store.runs import load_run
-from jobgpu.store.select import keys_of_job
 
 Names = Annotated[tuple[str, ...], Meta(max_length=1000)]
 Cursor = Annotated[int, Meta(ge=0, le=1 << 40)]
@@ -88,10 +88,12 @@ def read_api(readers: Readers) -> Blueprint:
     def job(job: str) -> Response:
         with readers.context() as context:
             selection = _parameters(_Selecting).selection(context)
-            keys = keys_of_job(context.db, context.viewer, parse_job(job), selection)
-            if not keys:
+            answer = JOB.run(context, JobRequest(job=parse_job(job), selection=selection))
+            if answer.group:
+                return as_json(group_json(answer.group))
+            if not answer.runs:
                 raise NotFound(f"no run of job {job} is stored that you may see")
-            return as_json(_runs(context, keys[:1])[0])
+            return as_json(job_json(answer.runs[0]))
 
     @api.get("/usage")
     def usage() -> Response:

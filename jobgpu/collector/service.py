@@ -28,7 +28,7 @@ _LAST_PASS_S = 10
 _LIMITS: dict[str, Any] = {
     "ident": "jobgpu",
     "threads": MAX_READS + 16,
-    "connection_limit": 200,
+    "connection_limit": 100,
     "backlog": 4096,
     "channel_timeout": 30,
     "cleanup_interval": 5,

@@ -47,6 +47,14 @@ def test_a_job_is_what_show_prints(get):
     assert get("/v1/jobs?job=3").json == {"items": [printed("show", "3")], "next_cursor": None}
 
 
+def test_a_whole_array_is_what_show_prints(get, settings):
+    config = settings(accounting={"time_zone": "UTC"})
+    with open_database(config.database, write=True) as db:
+        db.execute("UPDATE runs SET array_job_id = 4, array_task_id = job_id WHERE user = 'user1'")
+    assert get("/v1/jobs/4").json == printed("show", "4") != get("/v1/jobs/4_4").json
+    assert [run["label"] for run in get("/v1/jobs?job=4").json["items"]] == ["4_7", "4_4", "4_1"]
+
+
 def test_usage_is_what_usage_prints(get):
     found = list(pages(get, "/v1/usage?by=user,day&limit=3"))
     assert [len(page) for page in found] == [3, 3, 1]
