@@ -1,9 +1,12 @@
 """The public API gives what the commands print."""
 
 import json
+from urllib.parse import urlencode
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jobgpu.cli import main
 from jobgpu.collector.app import create_app
@@ -104,3 +107,17 @@ def test_a_login_node_prints_what_the_collectors_machine_does(tmp_path, settings
     assert "cannot reach the collector" in CliRunner().invoke(main, ["show", "3"]).stderr
     settings(database=server.config.database)
     assert far == [printed(*command) for command in commands]
+
+
+def test_no_parameters_make_the_collector_fail(get):
+    names = ["user", "state", "since", "until", "job", "by", "limit", "cursor"]
+    likely = st.sampled_from(["", "0", "-1", "9" * 30, "1_2", "2026-10-01", "1970-01-01", "day"])
+
+    @given(
+        st.sampled_from(["/v1/jobs", "/v1/jobs/3", "/v1/usage"]),
+        st.dictionaries(st.sampled_from(names), likely | st.text(), max_size=2),
+    )
+    def check(path, parameters):
+        assert get(f"{path}?{urlencode(parameters)}").status_code in (200, 400, 404)
+
+    check()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from jobgpu.cli import main
@@ -226,3 +228,16 @@ def test_a_node_with_only_squashed_roots_rights_can_deliver(settings, files):
         assert (arrived.stat().st_uid, arrived.stat().st_mode & 0o777) == (SQUASHED_ROOT_UID, 0o600)
         run_pass(config, [Path(shared)], {})
     assert stored_jobs(config) == [1]
+
+
+def test_a_damaged_record_never_holds_up_its_neighbour(config, db):
+    body = encode_record(job(1))
+
+    @given(st.integers(0, 700), st.binary(max_size=3) | st.sampled_from([b"-", b"9e99", b"null"]))
+    def check(place, damage):
+        damaged = body[:place] + damage + body[place + 1 :]
+        receipts = intake.take_in(db, config, [damaged, encode_record(job(2))])
+        assert receipts[0].status == "accepted" or receipts[0].reason
+        assert receipts[1].status == "accepted"
+
+    check()
