@@ -8,13 +8,14 @@ from jobgpu.scheduler.values import count, is_nothing
 MAX_DEVICES = 1_000_000
 SHARED = ("shard", "mps")
 
+_BETWEEN_PAIRS = re.compile(r",(?!\d)")  # a comma before a digit is a decimal one
 _REQUEST = re.compile(r"gres[:/](gpu|shard|mps)(?::([^:=,]+))??(?:[:=](\d+))?")
 
 
 def parse_tres(text: str) -> dict[str, str]:
     if is_nothing(text):
         return {}
-    pairs = [part.strip().partition("=") for part in text.split(",")]
+    pairs = [part.strip().partition("=") for part in _BETWEEN_PAIRS.split(text)]
     if not all(name and amount for name, _, amount in pairs):
         raise ValueError(f"{text[:60]!r} is no list of TRES such as cpu=2,gres/gpu=1")
     return {name.lower(): amount for name, _, amount in pairs}

@@ -22,13 +22,15 @@ def shared(lab):
         assert lab.drained() == {}
 
 
-def shown(site, job, nodes=1):
+def shown(site, job, nodes=1, restart_count=0):
     """The job's last run, once its nodes and Slurm have all had their say."""
 
     def settled():
         done = site.jobgpu("show", job, "--format=json", check=False)
         run = json.loads(done.stdout) if done.returncode == 0 else None
         if run is None or sum(each["ending"] != "running" for each in run["records"]) < nodes:
+            return None
+        if run["restart_count"] not in (None, restart_count):
             return None
         if not run["reconciled"]:
             site.jobgpu("collect")
@@ -105,7 +107,7 @@ def test_a_requeued_job_is_two_runs_and_a_cancelled_one_says_so(lab, shared):
     lab.wait_running(job)
     lab.run("scancel", job)
     lab.wait_accounted(job)
-    assert shown(shared, job, nodes=2)["state"] == "CANCELLED"
+    assert shown(shared, job, nodes=2, restart_count=1)["state"] == "CANCELLED"
     with open_database(shared.database) as db:
         runs = [run for run in stored_runs(db) if run.job_id == int(job)]
     assert [f"{run.start:.0f}" for run in runs] == [row["Start"] for row in lab.sacct(job, "Start")]

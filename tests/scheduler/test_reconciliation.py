@@ -139,7 +139,8 @@ def test_jobs_that_end_while_slurmdbd_is_down_are_found_later(lab, unhooked):
     job = lab.run_job("--gres=gpu:1")
     failed = unhooked.jobgpu("collect", check=False)
     assert (failed.returncode, "sacct failed" in failed.stderr) == (1, True)
-    lab.start_daemons("slurmdbd")
+    lab.stop_daemons("slurmctld")  # it would try slurmdbd again only after a long pause
+    lab.start_daemons("slurmdbd", "slurmctld")
     assert [run.label for run in collected(unhooked, 1)] == [job]
 
 

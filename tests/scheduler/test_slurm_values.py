@@ -39,6 +39,7 @@ def test_a_broken_or_huge_host_list_is_refused(text):
         ("gres/gpu=3,gres/gpu:1g.5gb=1", {"1g.5gb": 1, "": 2}),
         ("gres/gpu:a100=2", {"a100": 2}),
         ("gres/gpumem=0,gres/gpuutil=97,gres/gpu=1", {"": 1}),
+        ("mem=62,50G,gres/gpu=1", {"": 1}),
         ("gres/gpu=2K", {"": 2048}),
         ("gres/shard=1", {}),
         ("", {}),
