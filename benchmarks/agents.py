@@ -1,5 +1,6 @@
 """Calling installed hooks as Slurm does, and reading what the agent's processes cost."""
 
+import json
 import os
 import subprocess
 import time
@@ -8,8 +9,20 @@ from pathlib import Path
 from jobgpu.config import load_config
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.process import agent_pid
+from jobgpu.resources import TRACES_DIR
+from jobgpu.site.install import install
 
 NODE = "bench"
+
+
+def install_replay(folder, gpus, deliver_to="local"):
+    traces = [str(path) for path in sorted(TRACES_DIR.glob("*.csv"))[:gpus]]
+    Path(folder, "config.toml").write_text(
+        f'state_dir = "{folder}/state"\ndatabase = "{folder}/jobgpu.db"\n'
+        f'deliver_to = "{deliver_to}"\n[slurm]\naccounting = "off"\n'
+        f'[gpu]\nsource = "replay"\nreplay_traces = {json.dumps(traces)}\n'
+    )
+    return install(Path(folder))
 
 
 def call_hook(folder, kind, job_id, gpus="0"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from jobgpu.gpu.nvml import NvmlSource
-from jobgpu.gpu.nvml.util_buffer import held_mean
+from jobgpu.gpu.nvml.util_buffer import UtilBuffer, held_mean
 from jobgpu.gpu.replay import ReplaySource
 from jobgpu.gpu.source import SourceError
 from jobgpu.gpu.trace import load_trace
@@ -141,6 +141,23 @@ def test_where_the_buffer_is_cut_makes_no_difference(values, cut):
     parts = held_mean(samples, 0, cut) * cut + held_mean(samples, cut, 2) * (2 - cut)
     assert parts == approx(0.2 * sum(values[:10]), abs=1e-9)
     assert held_mean(samples, 3600, 3601) is None
+
+
+@given(st.integers(2, 40), st.integers(1, 39), st.floats(0, 1))
+def test_bursts_that_polls_miss_still_count_in_a_long_run(period, busy, phase):
+    def util(sample):
+        return int(sample % period < busy)
+
+    class Buffer(UtilBuffer):
+        def _samples(self):
+            return [(n / 5, util(n)) for n in range(int(now * 5) - 70, int(now * 5) + 1)]
+
+    buffer, total = Buffer(None, None, phase), 0
+    for second in range(1, 1201):
+        now = phase + second
+        total += buffer.mean(now, util(int(now * 5)), drain=second % 30 == 0)
+    truth = held_mean([(n / 5, util(n)) for n in range(6006)], phase, now)
+    assert total / 1200 == approx(truth, abs=0.01)
 
 
 def test_replay_gives_a_traces_means_at_any_pace():

@@ -10,12 +10,10 @@ import os
 import signal
 import sys
 import time
-from pathlib import Path
 from statistics import mean
 
-from jobs import JOBGPU, stored, submit, wait_for_end, workload
-from reference import Reference
-
+from benchmarks.gpu.jobs import JOBGPU, OUTPUT, stored, submit, wait_for_end, workload
+from benchmarks.gpu.reference import Reference
 from jobgpu.config import load_config
 
 JOBS = {"steady": 55, "bursty": 55, "starved": 55, "one_sm": 55, "matmul": 16}
@@ -52,7 +50,7 @@ class DcgmJobStats:
 
 
 def measure(name, seconds, reference, recipe, during=lambda: None):
-    inside = Path(f"{name}.json").absolute()
+    inside = OUTPUT / f"{name}.json"
     command = [*JOBGPU, "run", "--format=json", f"--output={inside}", "--"]
     job_id = submit(name, command + workload(name, seconds))
     if recipe:

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from jobgpu.model.selection import JobRef
 from jobgpu.queries.jobs import JOB, JobRequest
 
 JOBGPU = [sys.executable, "-m", "jobgpu"]
+OUTPUT = Path(tempfile.mkdtemp(prefix="jobgpu-jobs-"))
 
 
 def output_of(*command):
@@ -24,7 +26,7 @@ def workload(name, seconds):
 
 
 def submit(name, command):
-    options = ["--parsable", "--gres=gpu:1", f"--job-name={name}", "--output=%x-%j.out"]
+    options = ["--parsable", "--gres=gpu:1", f"--job-name={name}", f"--output={OUTPUT}/%x-%j.out"]
     return int(output_of("sbatch", *options, "--wrap", shlex.join(map(str, command))))
 
 

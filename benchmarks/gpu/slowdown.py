@@ -5,16 +5,11 @@ loop throughout, while the hooks start and end a job around every other stretch.
 """
 
 import argparse
-import sys
 import time
-from pathlib import Path
 from statistics import mean, stdev
 
-from workloads import WORKLOADS, repeat
-
-sys.path.append(str(Path(__file__).parents[1]))
-from agents import agent_pids, call_hook, cpu_s, node_files, pss_mb
-
+from benchmarks.agents import agent_pids, call_hook, cpu_s, node_files, pss_mb
+from benchmarks.gpu.workloads import WORKLOADS, repeat
 from jobgpu.node.process import stop_agent
 
 
@@ -45,7 +40,7 @@ def compare(name, folder, pairs, seconds):
 
 def cost(folder, seconds):
     call_hook(folder, "prolog", 1000)
-    time.sleep(8)
+    time.sleep(125)  # a run is read more closely in its first two minutes
     pids = agent_pids(folder)
     before_s = cpu_s(pids)
     time.sleep(seconds)

@@ -7,7 +7,7 @@ import argparse
 import shlex
 import subprocess
 
-from jobs import JOBGPU, output_of, stored, submit, wait_for_end, workload
+from benchmarks.gpu.jobs import JOBGPU, output_of, stored, submit, wait_for_end, workload
 
 EXPECTED = {
     "unseen_transformer": None,

@@ -33,7 +33,10 @@ def install_command(folder: Path) -> None:
     """
     config = install(folder)
     if config.mail.configured:
-        create_spool(config)
+        try:
+            create_spool(config)
+        except JobgpuError as error:
+            click.echo(f"Warning: {error}. Only the controller's machine needs it.", err=True)
     lines = "".join(f"    {line}\n" for line in render("slurm.conf", folder, config).splitlines())
     click.echo(_ADVICE.format(dir=folder, lines=lines, report=_report_advice(config)))
     if folder != DEFAULT_PATH.parent:

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from jobgpu.config import load_config
 from jobgpu.errors import JobgpuError
-from jobgpu.site import check_dcgm, check_delivery, check_gpus, check_mail, check_slurm
+from jobgpu.site import (
+    check_dcgm,
+    check_delivery,
+    check_findings,
+    check_gpus,
+    check_mail,
+    check_slurm,
+)
 from jobgpu.site.check import Check
 
 
@@ -22,6 +29,7 @@ def examine(settings: Path, node: str) -> Iterator[Check]:
         "GPUs": lambda: check_gpus.checks(config, node),
         "DCGM": lambda: check_dcgm.checks(config),
         "Delivery": lambda: check_delivery.checks(config),
+        "Findings": lambda: check_findings.checks(config),
         "Mail": lambda: check_mail.checks(config),
     }
     for subject, checks in parts.items():

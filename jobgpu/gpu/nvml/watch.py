@@ -1,7 +1,6 @@
 """Reading one device."""
 
 import time
-from typing import Any
 
 import pynvml
 
@@ -41,7 +40,7 @@ class Watch:
         self._buffer = None if mig else UtilBuffer(self._card, self._probes, time.time())
 
     def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
-        values = self._plain_values()
+        values = self._plain_values(drain=counters)
         missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
         if self._gpm and gpm:
             profiled, missing = self._gpm.read(now_s)
@@ -68,14 +67,17 @@ class Watch:
         if self._gpm:
             self._gpm.close()
 
-    def _plain_values(self) -> dict[str, float]:
+    def _plain_values(self, *, drain: bool) -> dict[str, float]:
         ask, card = self._probes.ask, self._card
         rates = ask("memory_util", pynvml.nvmlDeviceGetUtilizationRates, card)
+        polled = None if rates is None else rates.gpu / 100
         memory = ask("memory_used_bytes", memory_of, self._handle)
         power_mw = ask("power_w", pynvml.nvmlDeviceGetPowerUsage, card)
         sensor, clock = pynvml.NVML_TEMPERATURE_GPU, pynvml.NVML_CLOCK_SM
         values = {
-            "gpu_util": self._gpu_util(rates),
+            "gpu_util": self._buffer.mean(time.time(), polled, drain=drain)
+            if self._buffer
+            else None,
             "memory_util": None if rates is None else rates.memory / 100,
             "memory_used_bytes": None if memory is None else memory.used,
             "power_w": None if power_mw is None else power_mw / 1000,
@@ -83,10 +85,6 @@ class Watch:
             "sm_clock_mhz": ask("sm_clock_mhz", pynvml.nvmlDeviceGetClockInfo, card, clock),
         }
         return {name: value for name, value in values.items() if value is not None}
-
-    def _gpu_util(self, rates: Any) -> float | None:
-        buffered = self._buffer.mean(time.time()) if self._buffer else None
-        return buffered if buffered is not None or rates is None else float(rates.gpu / 100)
 
     def _processes(self) -> tuple[Process, ...] | None:
         ask, handle = self._probes.ask, self._handle

@@ -1,0 +1,83 @@
+"""The agent's CPU and memory with 8 replayed GPUs: python -m benchmarks.agent_cost [PART...]
+
+live   real processes in real time, with one 8-GPU job, delivering to a folder and locally
+short  real processes, fed 10,000 jobs through the agent's socket as the hooks' client feeds them
+month  the agent's logic in this process, over a 30-day job on a clock that is stepped
+"""
+
+import os
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay, node_files, pss_mb
+from jobgpu.gpu.choose import make_source
+from jobgpu.node import hook
+from jobgpu.node.process import stop_agent
+from tests.node.bench import Bench
+
+ALL_GPUS = "0,1,2,3,4,5,6,7"
+
+
+@contextmanager
+def installed(local=False):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "spool").mkdir()
+        install_replay(folder, 8, "local" if local else f"{folder}/spool")
+        try:
+            yield folder
+        finally:
+            stop_agent(node_files(folder))
+
+
+def live(seconds=120):
+    for local in (False, True):
+        with installed(local) as folder:
+            call_hook(folder, "prolog", 1, ALL_GPUS)
+            time.sleep(10)
+            pids = agent_pids(folder)
+            before_s = cpu_s(pids)
+            time.sleep(seconds)
+            percent = 100 * (cpu_s(pids) - before_s) / seconds
+            print(
+                f"delivering {'locally' if local else 'to a folder'}: {percent:.2f} % of a core, "
+                f"{percent / 8:.3f} % for each GPU, {pss_mb(pids):.1f} MB"
+            )
+
+
+def short(jobs=10_000):
+    with installed() as folder:
+        call_hook(folder, "prolog", 0, "7")  # keeps the reader from being replaced while idle
+        os.environ.update(SLURMD_NODENAME=NODE, SLURM_JOB_COMMENT="jobgpu:no-report")
+        for job_id in range(1, jobs + 1):
+            os.environ.update(SLURM_JOB_ID=str(job_id), SLURM_JOB_GPUS=str(job_id % 7))
+            for kind in ("prolog", "epilog"):
+                hook.main(kind, f"{folder}/config.toml")
+            if job_id in (100, 1000, 5000, jobs):
+                time.sleep(3)
+                delivered = len(list(Path(folder, "spool").glob("*.epilog.json")))
+                print(f"{job_id} jobs, {delivered} delivered: {pss_mb(agent_pids(folder)):.1f} MB")
+
+
+def month(days=30, step_s=5):
+    """A reading every 5 s, the longest window that counts, makes this quicker and no smaller."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        bench = Bench(install_replay(folder, 8), Path(folder))
+        bench.source = make_source(bench.config, bench.files.root, bench.clock.uptime_s)
+        bench.restart()
+        bench.hook("prolog", 1, ALL_GPUS)
+        for day in range(1, days + 1):
+            for _ in range(int(86400 / (step_s - 0.01))):
+                bench.clock.advance(step_s - 0.01)
+                bench.agent.step()
+            if day in (1, 10, 20, days):
+                (checkpoint,) = bench.files.checkpoints.iterdir()
+                kilobytes = checkpoint.stat().st_size / 1000
+                print(f"day {day}: {pss_mb([os.getpid()]):.1f} MB, checkpoint {kilobytes:.0f} kB")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("live", "short", "month"):
+        {"live": live, "short": short, "month": month}[part]()
