@@ -14,7 +14,7 @@ from msgspec.structs import astuple, replace
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.figures import figures_of
 from jobgpu.analysis.periods import pieces_of
-from jobgpu.analysis.usage import KEYS, UsageRequest, key_columns
+from jobgpu.analysis.usage import FIGURES, KEYS, UsageRequest, key_columns
 from jobgpu.config import Config
 from jobgpu.config.accounting import AccountingConfig
 from jobgpu.model.device import mig_named
@@ -223,6 +223,16 @@ def test_people_add_up_only_what_they_may_see(db, stored, all_runs, by):
     rows = answer(db, by, Viewer(user="alice", accounts=("bob",))).rows
     hers = [run for run in all_runs if run.user == "alice" or run.account == "bob"]
     assert_as_expected(rows, expected_rows(hers, tuple(by)))
+
+
+@settings(reusing_fixtures, max_examples=25)
+@given(st.lists(runs(), min_size=1, max_size=4), st.sampled_from(KEYS), st.sampled_from([1, None]))
+def test_the_total_is_the_same_under_any_table(db, stored, all_runs, key, limit):
+    stored(*all_runs)
+    request = UsageRequest(by=(key,), limit=limit, total=True)
+    total, (whole,) = usage(Context(db, CONFIG, OWNER, FIRST), request).total, answer(db).rows
+    for name in FIGURES:
+        assert getattr(total, name) == pytest.approx(getattr(whole, name), abs=1e-3), name
 
 
 @given(moments, st.floats(1, 90 * DAY_S), some_keys, st.sampled_from(["America/Havana", OSLO.key]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ class Piece(Struct, frozen=True, array_like=True):
     """It is the first of its row, so the runs that were already under way count here."""
 
 
+@lru_cache(maxsize=4096)
 def midnight(day: date, zone: tzinfo) -> float:
     return datetime.combine(day, time(), zone).timestamp()
 
@@ -63,7 +65,12 @@ def pieces_of(
             span, after = "day", day + timedelta(1)
         end = min(until, midnight(after, zone))
         whole = (start, end) == (midnight(day, zone), midnight(after, zone))
-        names = {"month": f"{day:%Y-%m}", "week": f"{day:%G-W%V}", "day": day.isoformat()}
+        names = _names(day)
         previous, row = row, [names[key] for key in TIME_KEYS if key in by]
         yield Piece(span if whole else "part", start, end, **names, opens=row != previous)
         start, day = end, after
+
+
+@lru_cache(maxsize=4096)
+def _names(day: date) -> dict[str, str]:
+    return {"month": f"{day:%Y-%m}", "week": f"{day:%G-W%V}", "day": day.isoformat()}

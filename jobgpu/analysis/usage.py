@@ -1,11 +1,13 @@
 """A question about usage, and a row of its answer."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from jobgpu.model.breakdown import Breakdown
+from jobgpu.analysis.figures import weighted_mean
+from jobgpu.model.breakdown import Breakdown, add_up
 from jobgpu.model.selection import Selection
 
 Key = Literal[
@@ -80,6 +82,7 @@ class UsageRow(Struct, frozen=True, kw_only=True):
 
 
 FIGURES = tuple(name for name in UsageRow.__struct_fields__ if name not in ("keys", "breakdown"))
+_WEIGHTS = {"coverage": "gpu_hours", "gpu_util": "gpu_util_hours", "sm_active": "sm_active_hours"}
 HEALTH_FIGURES = FIGURES[FIGURES.index("throttled_hours") :]
 
 
@@ -94,3 +97,15 @@ def figure_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
     absent = () if "node" in by or "device" in by else HEALTH_FIGURES
     absent += () if "finding" in by else ("gpu_hours_at_stake",)
     return tuple(name for name in FIGURES if name not in absent)
+
+
+def add_up_rows(rows: Sequence[UsageRow]) -> UsageRow:
+    """Of rows that have no run in common."""
+    figures: dict[str, Any] = {}
+    for name in figure_columns(()):
+        known = [value for row in rows if (value := getattr(row, name)) is not None]
+        figures[name] = round(sum(known), 8) if known else None
+    for mean, weight in _WEIGHTS.items():
+        value = weighted_mean((getattr(row, mean), getattr(row, weight)) for row in rows)
+        figures[mean] = value and round(value, 8)
+    return UsageRow(keys={}, breakdown=add_up(row.breakdown for row in rows), **figures)

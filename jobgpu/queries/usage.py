@@ -6,10 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgpu.analysis.periods import month_bounds
-from jobgpu.analysis.usage import UsageRequest, UsageRow
+from jobgpu.analysis.usage import UsageRequest, UsageRow, add_up_rows
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import moment
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.measures import RUN_KEYS
 from jobgpu.store.months import closed_months
 from jobgpu.store.periods import totals_zone
 from jobgpu.store.usage import UsageQuery
@@ -43,7 +44,12 @@ def usage(context: Context, request: UsageRequest) -> Usage:
     limit = min(request.limit or PAGE_ROWS + 1, PAGE_ROWS + 1)
     query = usage_query(context, replace(request, limit=limit))
     rows = list(query.rows())
-    total = query.total() if request.total else None
+    total = None
+    if request.total:
+        each_run_once = (
+            0 < len(rows) < limit and not request.offset and {*request.by} <= {*RUN_KEYS}
+        )
+        total = add_up_rows(rows) if each_run_once else query.total()
     notes = [*_gaps(context, query), *_closings(context, request.selection)]
     if "finding" in request.by:
         notes.append("Findings overlap: a job counts in the row of each that it has, or in none.")

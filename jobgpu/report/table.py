@@ -20,6 +20,7 @@ Kind = Literal[
 Row = Sequence[Any]
 
 _SIZING_ROWS = 1000
+_WORDS = ("text", "time", "flag")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _SHOWN: dict[Kind, Callable[[Any], str]] = {
     "text": str,
@@ -54,12 +55,14 @@ def text_lines(
     def fitted(texts: Iterable[str]) -> list[str]:
         return [
             clipped(printable(text, unicode=style.unicode), column.widest, mark)
+            if column.kind in ("text", "plain", "id")
+            else text
             for text, column in zip(texts, columns, strict=True)
         ]
 
     lines = (fitted(_shown(columns, row, zone)) for row in rows)
     first = [fitted(_titles(columns)), *islice(lines, _SIZING_ROWS)]
-    widths = [max(map(width_of, cells)) for cells in zip(*first, strict=True)]
+    widths = [max(map(width_of, set(cells))) for cells in zip(*first, strict=True)]
     for number, cells in enumerate(chain(first, lines)):
         line = "  ".join(map(_padded, cells, widths, columns)).rstrip()
         yield (line if number else style.paint(line, "bold")) + "\n"
@@ -70,7 +73,7 @@ def markdown_lines(columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo)
         return f"| {' | '.join(texts)} |\n"
 
     yield line(map(markdown, _titles(columns)))
-    yield line("---" if _is_words(column) else "---:" for column in columns)
+    yield line("---" if column.kind in _WORDS else "---:" for column in columns)
     for row in rows:
         yield line(map(markdown, _shown(columns, row, zone)))
 
@@ -129,7 +132,7 @@ def _titles(columns: Sequence[Column]) -> list[str]:
 def _shown(columns: Sequence[Column], row: Row, zone: tzinfo) -> Iterator[str]:
     for column, value in zip(columns, row, strict=True):
         if value is None:
-            yield "-" if _is_words(column) else units.UNKNOWN
+            yield "-" if column.kind in _WORDS else units.UNKNOWN
         elif value == "":
             yield ""
         elif column.kind == "time":
@@ -138,10 +141,6 @@ def _shown(columns: Sequence[Column], row: Row, zone: tzinfo) -> Iterator[str]:
             yield _SHOWN[column.kind](value)
 
 
-def _is_words(column: Column) -> bool:
-    return column.kind in ("text", "time", "flag")
-
-
 def _padded(text: str, width: int, column: Column) -> str:
-    gap = " " * (width - width_of(text))
-    return text + gap if _is_words(column) else gap + text
+    width += 0 if text.isascii() else len(text) - width_of(text)
+    return text.ljust(width) if column.kind in _WORDS else text.rjust(width)

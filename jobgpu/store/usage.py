@@ -31,7 +31,6 @@ from jobgpu.store.totals import (
     slices,
 )
 
-_DECIMALS = 8
 _GPU_HOURS = f"({' + '.join(PARTS)})"
 _ENERGY = "CASE WHEN energy_gpu_hours > 0 THEN energy_kwh END"
 _IF_COUNTED = "CASE WHEN throttle_known_hours > 0 THEN {} END"
@@ -115,21 +114,20 @@ class UsageQuery:
         sources = [self._from_totals()] if self._summed else []
         sources += [self._from_runs()] if self._unsummed else []
         sums = [f"total({name}) AS {name}" for name in self._totals.measures]
+        # OFFSET keeps SQLite from working out `cost` twice.
         sql = f"""
             SELECT {", ".join([*self._keys, *sums])}, sum(jobs) AS jobs, sum(cost) AS cost,
                    total(CASE WHEN cost IS NULL THEN {_GPU_HOURS} END) AS unpriced_gpu_hours
-            FROM ({" UNION ALL ".join(source[0] for source in sources)})
+            FROM ({" UNION ALL ".join(source[0] for source in sources)} LIMIT -1 OFFSET 0)
             {"GROUP BY " + ", ".join(self._keys) if self._keys else ""}"""
         return sql, [value for source in sources for value in source[1]]
 
     def _columns(self, table_keys: Sequence[str]) -> str:
         """Of pieces `p` and their rows `t`."""
         counted = f"(first_of & {counting_bit(self._keys)} > 0)"
-        rates = self._accounting.rates
         qos = "qos" if "qos" in table_keys else "''"
         cost = f"cost_of(p.day, model, mig_profile, {qos}, {_GPU_HOURS}, device_hours)"
-        if not rates:
-            cost = "NULL"
+        cost = cost if self._accounting.rates else "NULL"
         jobs = f"{counted} * (started + p.opens * carried) AS jobs"
         return ", ".join([*self._keys, *self._totals.measures, jobs, f"{cost} AS cost"])
 
@@ -213,8 +211,9 @@ def _carbon_formulas(accounting: AccountingConfig) -> dict[str, str]:
 
 
 def _rounded(formula: str, name: str) -> str:
+    """To eight decimals, which hides the totals' own rounding. round(x, 8) is far slower."""
     whole = name == "jobs" or name in EVENTS
-    return f"CAST({formula} AS INTEGER)" if whole else f"round({formula}, {_DECIMALS})"
+    return f"CAST({formula} AS INTEGER)" if whole else f"round(({formula}) * 1e8) / 1e8"
 
 
 def _json(pieces: list[Piece]) -> str:
