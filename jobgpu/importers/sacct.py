@@ -181,6 +181,8 @@ def _jobs(
                     skipping = False
                 else:
                     outcome.counts["unstarted"] += 1
+            elif line.row.get("user"):
+                raise ValueError("its id is a step's, but steps have no user: was it reformatted?")
             elif job and is_step_of(job, line.row):
                 job = with_step(job, line.row)
             elif not skipping:

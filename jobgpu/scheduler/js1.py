@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.tres import MAX_DEVICES
 
 PREFIX = "JS1:"
 NO_FIGURES = "JS1:None"
@@ -43,7 +44,7 @@ class JobStats(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: dict[str, NodeStats]
     total_time: Amount
     """Wall seconds."""
-    gpus: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    gpus: Annotated[int, Meta(ge=0, le=MAX_DEVICES)] | None = None
     jobgpu: Origin | None = None
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from jobgpu.scheduler.values import count, is_nothing
 
-MAX_DEVICES = 1_000_000
+MAX_DEVICES = 200_000
 SHARED = ("shard", "mps")
 
 _BETWEEN_PAIRS = re.compile(r",(?!\d)")  # a comma before a digit is a decimal one

@@ -48,7 +48,8 @@ def count(text: str) -> int | None:
     if is_nothing(text):
         return None
     match = _SIZE.fullmatch(text)
-    if not match:
+    # Only a number with a unit has a fraction: 27,738 has been through a spreadsheet.
+    if not match or (not match[2] and not re.fullmatch(r"\d+([.,]00?)?", match[1])):
         raise ValueError(f"{text[:40]!r} is no number")
     number = round(float(match[1].replace(",", ".")) * 1024 ** " KMGTP".index(match[2] or " "))
     return int(number) if number < _LARGEST else None  # Slurm's own "no value" is 2^64 - 2

@@ -139,6 +139,14 @@ def test_a_cut_off_last_line_is_named_and_the_rest_is_stored(db, config):
     assert [run.job_id for run in stored_runs(db)] == [7]
 
 
+@pytest.mark.parametrize(
+    "cell", [{"ElapsedRaw": "7,200"}, {"ElapsedRaw": "7.200"}, {"JobID": "7.0"}]
+)
+def test_numbers_that_a_spreadsheet_reformatted_are_named(db, config, cell):
+    outcome = take_in(db, config, dump_of(cell))
+    assert (outcome.runs, outcome.problems[0][:11]) == (0, "dump line 2")
+
+
 def test_a_short_line_does_not_swallow_the_next_job(db, config):
     header, first, second = dump_of({}, {"JobID": "8"}).splitlines()
     outcome = take_in(db, config, f"{header}\n{first[:8]}\n{second}\n")
@@ -218,8 +226,8 @@ def test_times_are_in_the_sites_zone_and_a_change_of_clocks_costs_no_hour(db, co
 def test_steps_give_peak_memory(db, config):
     columns = [*USUAL, "MaxRSS", "NTasks", "TotalCPU"]
     job = {"MaxRSS": "", "NTasks": "", "TotalCPU": "1-00:00:00"}
-    batch = job | {"JobID": "7.batch", "MaxRSS": "3G", "NTasks": "1"}
-    step = job | {"JobID": "7.0", "MaxRSS": "1024M", "NTasks": "4"}
+    batch = job | {"JobID": "7.batch", "User": "", "MaxRSS": "3G", "NTasks": "1"}
+    step = job | {"JobID": "7.0", "User": "", "MaxRSS": "1024M", "NTasks": "4"}
     take_in(db, config, dump_of(job, batch, step, columns=columns))
     (run,) = stored_runs(db)
     assert (run.host_memory_peak_bytes, run.host_memory_bytes) == (4 << 30, 8 << 30)
