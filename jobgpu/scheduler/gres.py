@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.device import Device
 from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.hostlist import expand
 
 MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 _NVIDIA_MAJOR = 195
-_LINE = re.compile(r"Gres Name=(gpu|shard|mps) Type=(\S+) Count=(\d+) .*?\bFile=(\S+)")
+_LINE = re.compile(r"Gres Name=(gpu|shard|mps) Type=(\S+) Count=(\d{1,9}) .*?\bFile=(\S+)")
+_FILE = re.compile(r"([^,\[]*/|)((?:[^,\[]|\[[^\]]*\])+)")
 _CAP = re.compile(r"cap(\d+)$")
 _CARD = re.compile(r"nvidia(\d+)$")
 _COMPUTE_INSTANCE = re.compile(r"^gpu(\d+)/gi(\d+)/ci(\d+)/access (\d+)$", re.MULTILINE)
@@ -42,18 +44,40 @@ def parse_table(text: str) -> list[Gres]:
     table: list[Gres] = []
     shares: dict[tuple[str, ...], dict[str, int]] = {}
     latest: dict[str, tuple[str, ...]] = {}
-    for name, gres_type, count, listed in _LINE.findall(text):
-        files = tuple(listed.split(","))
+    for name, gres_type, count, files in _entries(text):
         continued = bool(_CAP.search(files[0])) and name in latest  # 22.05 has a line for each file
         latest[name] = files = latest[name] + files if continued else files
         if name != "gpu":
-            if int(count):
-                shares.setdefault(files, {})[name] = int(count)
+            if count:
+                shares.setdefault(files, {})[name] = count
         elif continued:
             table[-1] = replace(table[-1], files=files)
         else:
             table.append(Gres(None if gres_type == "(null)" else gres_type, files))
     return [replace(gres, shares=shares.get(gres.files, {})) for gres in table]
+
+
+def _entries(text: str) -> Iterator[tuple[str, str, int, tuple[str, ...]]]:
+    """With no AutoDetect, shards or MPS, a line is as in gres.conf and can be several GPUs."""
+    for name, gres_type, count, listed in _LINE.findall(text):
+        files = _files(listed)
+        if name == "gpu" and int(count) == len(files):
+            yield from ((name, gres_type, 1, (file,)) for file in files)
+        elif files and (name != "gpu" or int(count) == 1):
+            yield name, gres_type, int(count), files
+        else:  # passing over it would give each later GPU a neighbour's number
+            raise SlurmError(f"`slurmd -G` has Count={count} for {listed[:200]}")
+
+
+def _files(listed: str) -> tuple[str, ...]:
+    try:
+        return tuple(
+            folder + name
+            for folder, names in _FILE.findall(listed)
+            for name in (expand(names) if "[" in names else [names])
+        )
+    except ValueError as error:
+        raise SlurmError(f"`slurmd -G` lists odd files: {listed[:200]}") from error
 
 
 def mig_minors() -> dict[int, tuple[int, int, int]]:

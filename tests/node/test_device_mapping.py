@@ -1,5 +1,7 @@
 """From Slurm's numbers to UUIDs. The commands' output is as Slurm 22.05 and 26.05 print it."""
 
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,6 +75,13 @@ def test_slurms_number_is_neither_the_minor_nor_nvmls_index(resolve):
     table = line("/dev/nvidia3") + line("/dev/nvidia1")
     allocation = resolve(devices, "0", table, CUDA_VISIBLE_DEVICES="0")
     assert (uuids(allocation), allocation.doubt) == (["GPU-test-3"], None)
+
+
+def test_a_line_of_gres_conf_can_be_several_gpus(resolve):
+    table = line("/dev/nvidia[0-1,3]", count=3) + line("/dev/nvidia2,/dev/nvidia4", count=2)
+    allocation = resolve([card(minor) for minor in range(5)], "1,2,3", table)
+    assert uuids(allocation) == ["GPU-test-1", "GPU-test-3", "GPU-test-2"]
+    assert uuids(resolve(MIXED, "0", line(f"/dev/nvidia0,{CAPS}[12-13]"))) == ["MIG-1"]
 
 
 def test_without_the_table_only_uuids_are_trusted(resolve):
@@ -158,6 +167,13 @@ def test_damaged_details_give_devices_or_an_error(at, cut, noise):
     except JobgpuError:
         return
     assert all(item.number >= 0 and item.count >= 1 for item in granted)
+
+
+@given(st.integers(0, 220), st.integers(0, 8), st.text("gpucap/,-=[]0199 \n", max_size=20))
+def test_a_damaged_table_gives_devices_or_an_error(at, cut, noise):
+    text = line("/dev/nvidia[0-1,3]", count=3) + line(MIG_FILES[0])
+    with suppress(JobgpuError):
+        assert all(entry.files for entry in gres.parse_table(text[:at] + noise + text[at + cut :]))
 
 
 def test_slurm_tells_each_array_task_and_het_component_its_own_shards(site):
