@@ -112,6 +112,21 @@ def test_each_kind_of_device_gives_what_it_has(simulate):
     assert set(readings[old.uuid()].values) >= {"memory_used_bytes", "power_w"}
 
 
+def test_an_old_driver_costs_only_what_it_lacks(simulate, monkeypatch):
+    simulate("a100")
+    find = pynvml._nvmlGetFunctionPointer
+
+    def as_in_470(name):
+        if any(part in name for part in ("Processes_v3", "MemoryInfo_v2", "Gpm")):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        return find(name)
+
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", as_in_470)
+    with closing(NvmlSource()) as source:
+        (reading,) = read_all(source, source.devices()).values()
+    assert (reading.values["gpu_util"], reading.processes) == (approx(0.9), None)
+
+
 def test_an_xid_reaches_only_its_own_card(simulate):
     driver = simulate("h100 h100")
     with closing(NvmlSource()) as source:

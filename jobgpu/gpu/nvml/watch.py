@@ -88,11 +88,12 @@ class Watch:
 
     def _processes(self) -> tuple[Process, ...] | None:
         ask, handle = self._probes.ask, self._handle
-        compute = ask("compute", pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        # Before driver 510 these are absent, and their unversioned names then raise no NVMLError.
+        compute = ask("compute", pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
         if compute is None:
             return None
-        graphics = ask("graphics", pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-        mps = ask("mps", pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+        graphics = ask("graphics", pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
+        mps = ask("mps", pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
         memory = {process.pid: process.usedGpuMemory for process in (*graphics, *mps, *compute)}
         utils = self._process_utils() if len(memory) > 1 else {}
         return tuple(Process(pid, used, utils.get(pid)) for pid, used in memory.items())
