@@ -40,10 +40,13 @@ CALLS = {
     "usage --by device --month 2025-06 --sort throttled -n 10": 1.0,
     "usage --by user --since 2025-06-10T12:00 --until 2025-06-17T12:00": None,
     "usage --by finding --since 2025-01-01 --until 2026-01-01": None,
-    "usage --by user,node --month 2025-06 -n 10": None,
     "list": None,
 }
-EXPORTS = ("usage --by user,day --format csv", "list --month 2025-06 --format csv")
+SLOW_CALLS = (
+    "usage --by user,node --month 2025-06 -n 10",
+    "usage --by user,day --month 2025-06 --format csv",
+    "list --month 2025-06 --format csv",
+)
 
 
 class Cost(NamedTuple):
@@ -60,7 +63,7 @@ def environment(folder, database):
     return env | {name: str(value) for name, value in ours.items()}
 
 
-def run_once(command, env, output):
+def run_once(command, env, output=os.devnull):
     began = time.perf_counter()
     with open(output, "wb") as file, tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, env=env, stdout=file, stderr=errors)
@@ -72,10 +75,13 @@ def run_once(command, env, output):
     return Cost(wall_s, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
 
 
-def measure(command, env, times, output=os.devnull):
-    """After one call that does not count."""
-    costs = [run_once(command, env, output) for _ in range(times + 1)][1:]
+def median_cost(costs):
     return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def measure(command, env, times):
+    """After one call that does not count."""
+    return median_cost([run_once(command, env) for _ in range(times + 1)][1:])
 
 
 def ensure_database(path, jobs, timelines=True):
@@ -112,9 +118,9 @@ def main():
     print("wall s   CPU s    MB  target")
     with tempfile.TemporaryDirectory() as folder:
         env = environment(folder, arguments.file)
-        for call, target_s in (CALLS | dict.fromkeys(EXPORTS)).items():
+        for call, target_s in (CALLS | dict.fromkeys(SLOW_CALLS)).items():
             words = call.format(job=jobs // 2).split()
-            cost = measure([*JOBGPU, *words], env, 1 if call in EXPORTS else arguments.times)
+            cost = measure([*JOBGPU, *words], env, 1 if call in SLOW_CALLS else arguments.times)
             met = target_s and cost.wall_s <= target_s and cost.peak_mb < MAX_MB
             verdict = f"{target_s} s {'met' if met else 'MISSED'}" if target_s else ""
             figures = f"{cost.wall_s:6.2f}  {cost.cpu_s:6.2f}  {cost.peak_mb:4.0f}"

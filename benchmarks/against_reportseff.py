@@ -14,7 +14,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.accounting import JOBGPU, ensure_database, environment, measure
+from benchmarks.accounting import (
+    JOBGPU,
+    ensure_database,
+    environment,
+    measure,
+    median_cost,
+    run_once,
+)
 from jobgpu.collector.js1 import stats_of
 from jobgpu.scheduler import js1
 from jobgpu.store.database import open_database
@@ -75,12 +82,14 @@ def main():
         env = environment(folder, database) | {"PATH": f"{folder}:{os.environ['PATH']}"}
         command = [arguments.reportseff, *CALL]
         jobs = save_dump(folder, database, command, env)
-        theirs = measure(command, env, 3, output)
+        # In turns, so that both meet the same load.
+        usage = [*JOBGPU, "usage", "--by", "user"]
+        turns = [(run_once(command, env, output), measure(usage, env, 3)) for _ in range(3)]
+        theirs, ours = map(median_cost, zip(*turns, strict=True))
         rows = [line.split("|") for line in output.read_text().splitlines()[1:] if line]
         with_figures = sum(row[3][0].isdigit() for row in rows)
         print(f"SIMULATED: {jobs:,} jobs. reportseff printed {len(rows):,},", end=" ")
         print(f"{with_figures:,} of them with a GPU figure.")
-        ours = measure([*JOBGPU, "usage", "--by", "user"], env, 7)
     for who, cost in (("reportseff", theirs), ("jobgpu", ours)):
         print(f"{who:11} {cost.wall_s:6.2f} s, {cost.cpu_s:6.2f} s of CPU")
     print(f"{theirs.wall_s / ours.wall_s:.1f} times as fast,", end=" ")
