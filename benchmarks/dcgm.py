@@ -129,24 +129,27 @@ def mig(seconds, nvml):
     """56 MIG jobs at once."""
     with Engine(EIGHT_SPLIT_GPUS) as engine, Node(engine, nvml=nvml) as node:
         instances = dict(enumerate(engine.instances))
+        began_s, ended_s = {}, {}
         for job, instance in instances.items():
+            began_s.setdefault(instance.card, time.time())
             node.prolog(job, {job: instance.uuid()})
         groups = len(engine.groups())
         time.sleep(seconds)
-        for job in instances:
+        for job, instance in instances.items():
             node.epilog(job)
+            ended_s[instance.card] = time.time()
         records = node.records(len(instances))
         held = engine.holdings([f"jobgpu-{job}" for job in instances])
     own, shares, energy = 0, Counter(), Counter()
     for job, instance in instances.items():
-        (summary,), elapsed_s = records[job].summaries, records[job].end - records[job].start
+        (summary,), card = records[job].summaries, instance.card
         right = abs(summary.mean("sm_active") - instance.sm_percent / 100) < 1e-6
         own += right and summary.source == "dcgm" and summary.device.uuid == instance.uuid()
-        shares[instance.card] += summary.share
-        energy[instance.card] += summary.energy_j / (instance.card.power_w * elapsed_s)
+        shares[card] += summary.share
+        energy[card] += summary.energy_j / (card.power_w * (ended_s[card] - began_s[card]))
     click.echo(f"{own} of {len(instances)} jobs have their own figure from DCGM; {groups} groups")
     click.echo(f"a card's shares add up to at most {max(shares.values()):.4f}")
-    click.echo(f"its jobs' mean powers add up to at most {max(energy.values()):.4f} of its own")
+    click.echo(f"its jobs have at most {max(energy.values()):.4f} of its energy in their span")
     click.echo(f"afterwards the engine holds {held or 'nothing'} of ours")
 
 
