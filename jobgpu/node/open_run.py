@@ -42,7 +42,8 @@ class OpenRun(Struct, kw_only=True):
         """A later answer can add devices and identify them, but takes none away."""
         for slot in allocation.slots:
             known = self.summarisers.get(slot.number)
-            if known is None or known.device.uuid is None:
+            # A share that was taken for the whole card has its neighbours' work in its figures.
+            if known is None or known.device.uuid is None or (slot.sharing and not known.sharing):
                 self.summarisers[slot.number] = Summariser(
                     device=slot.device,
                     share=slot.share,

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -16,6 +18,8 @@ from jobgpu.scheduler.hook_env import HookJob
 from jobgpu.scheduler.job_gres import Granted, ask_granted
 
 _OLD_MIG_UUID = re.compile(r"MIG-(GPU-[^/]+)/(\d+)/(\d+)")
+_SLOW_S = 1.0
+_REST_FACTOR = 5
 
 
 class Slot(Struct, frozen=True, kw_only=True):
@@ -35,9 +39,13 @@ class Allocation(Struct, frozen=True):
 
 
 class Resolver:
-    def __init__(self, config: SlurmConfig, node: str) -> None:
+    def __init__(
+        self, config: SlurmConfig, node: str, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._config = config
         self._node = node
+        self._clock = clock
+        self._rests: dict[str, tuple[float, str]] = {}
         self._table: list[Gres] = []
         self._table_key: object = None
 
@@ -52,7 +60,7 @@ class Resolver:
         granted, doubt = [Granted(number) for number in job.gpu_numbers], None
         if shareable or len({entry.type for entry in table}) > 1:
             try:
-                granted = self._ask_controller(job)
+                granted, doubt = self._ask_controller(job)
             except SlurmError as error:
                 # The hooks of a job with one shard look the same as those of one with the card.
                 granted, doubt = [] if shareable else granted, str(error)
@@ -66,16 +74,37 @@ class Resolver:
         except OSError:
             changed = None
         key = (job.slurm_conf, changed, [device.uuid for device in devices])
-        if key != self._table_key:
-            self._table = gres.read_table(self._config, self._node, job.slurm_conf)
+        # Under AutoDetect slurmd calls the driver, so it would hang with one that does not answer.
+        if key != self._table_key and (devices or not self._table):
+            with self._unless_resting("slurmd"):
+                self._table = gres.read_table(self._config, self._node, job.slurm_conf)
             self._table_key = key
         return self._table
 
-    def _ask_controller(self, job: HookJob) -> list[Granted]:
-        granted = ask_granted(self._config, job.job_id, self._node, job.slurm_conf or "")
-        if not set(job.gpu_numbers) <= {item.number for item in granted}:
-            raise SlurmError("the controller's list of the job's devices disagrees with the hook's")
-        return granted
+    def _ask_controller(self, job: HookJob) -> tuple[list[Granted], str | None]:
+        with self._unless_resting("controller"):
+            granted = ask_granted(self._config, job.job_id, self._node, job.slurm_conf or "")
+        if not granted:
+            raise SlurmError("the controller no longer lists the job's devices")
+        if set(job.gpu_numbers) <= {item.number for item in granted}:
+            return granted, None
+        # Either can be wrong: 22.05's hooks after MultipleFiles lines, or a list after a requeue.
+        agreed = [item for item in granted if item.number in job.gpu_numbers]
+        return agreed, "the controller's list of the job's devices disagrees with the hook's"
+
+    @contextmanager
+    def _unless_resting(self, subject: str) -> Iterator[None]:
+        """Nothing is read during a call, so a burst of jobs must not each wait for its time-out."""
+        start_s = self._clock()
+        until_s, reason = self._rests.get(subject, (start_s, ""))
+        if start_s < until_s:
+            raise SlurmError(reason)
+        try:
+            yield
+        except SlurmError as error:
+            if (took_s := self._clock() - start_s) > _SLOW_S:
+                self._rests[subject] = (self._clock() + _REST_FACTOR * took_s, str(error))
+            raise
 
 
 def _table_by_minor(devices: Sequence[Device]) -> list[Gres]:

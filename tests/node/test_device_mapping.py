@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.errors import JobgpuError
 from jobgpu.model.device import Mig, mig_named
+from jobgpu.node.clock import SteppedClock
 from jobgpu.scheduler import gres
 from jobgpu.scheduler.allocation import Resolver
+from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.hook_env import job_in
 from jobgpu.scheduler.job_gres import parse_granted
 from tests.builders import card
@@ -119,18 +121,50 @@ TWO_TYPES = line("/dev/nvidia0") + line("/dev/nvidia1", kind="v100")
     "job",
     [
         None,
-        details("gpu:a100:1(IDX:0)"),
+        details(""),
         details("gpu:v100:1(IDX:1)", "x\n   JOB_GRES=g\n     Nodes=n1 A GRES=gpu:2(IDX:0-1)"),
         details(
             "gpu:v100:1(IDX:1)", "x\n   JOB_GRES=g\n     Nodes=n1 A GRES=gpu:2(IDX:0-1)\nJobId=2 "
         ),
     ],
-    ids=["controller down", "disagreeing", "imitated by the name", "imitated as another job"],
+    ids=["controller down", "job over", "imitated by the name", "imitated as another job"],
 )
 def test_a_doubtful_answer_adds_no_neighbours_gpu(resolve, job):
     allocation = resolve([card(0), card(1)], "1", TWO_TYPES, job)
     assert uuids(allocation) == ["GPU-test-1"]
     assert allocation.doubt
+
+
+def test_a_gpu_that_the_hook_has_and_the_controller_denies_is_not_measured(resolve):
+    allocation = resolve([card(0), card(1)], "1", TWO_TYPES, details("gpu:a100:1(IDX:0)"))
+    assert (uuids(allocation), "disagrees" in allocation.doubt) == ([], True)
+
+
+@pytest.mark.parametrize("slow", ["gres.read_table", "allocation.ask_granted"])
+def test_a_burst_of_jobs_waits_for_one_time_out_only(monkeypatch, slow):
+    def time_out(*arguments):
+        clock.advance(2)
+        raise SlurmError("no answer")
+
+    clock = SteppedClock(0)
+    monkeypatch.setattr(gres, "read_table", lambda *arguments: gres.parse_table(TWO_TYPES))
+    monkeypatch.setattr(f"jobgpu.scheduler.{slow}", time_out)
+    resolver = Resolver(SlurmConfig(), "n1", clock.uptime_s)
+    job = job_in({"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0", "SLURM_CONF": "slurm.conf"})
+    assert {resolver.resolve(job, [card(0)]).doubt for _ in range(56)} == {"no answer"}
+    assert clock.uptime_s() == 2
+    clock.advance(10)
+    resolver.resolve(job, [card(0)])
+    assert clock.uptime_s() == 14
+
+
+def test_slurmd_is_not_sent_to_a_driver_that_has_failed(monkeypatch):
+    tables = [gres.parse_table(line("/dev/nvidia0"))]
+    monkeypatch.setattr(gres, "read_table", lambda *arguments: tables.pop())
+    resolver = Resolver(SlurmConfig(), "n1")
+    job = job_in({"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0", "SLURM_CONF": "slurm.conf"})
+    found = [uuids(resolver.resolve(job, devices)) for devices in ([card(0)], [], [card(0)])]
+    assert found == [["GPU-test-0"], [None], ["GPU-test-0"]]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from jobgpu.analysis.figures import figures_of
-from jobgpu.model.reading import Process
+from jobgpu.model.reading import Process, Reading
 from jobgpu.model.run import run_of
 from jobgpu.node.clock import SteppedClock
 from jobgpu.node.monitor import Monitor
@@ -12,7 +12,7 @@ from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.allocation import Allocation, Slot
 from jobgpu.scheduler.hook_env import HookJob
 from jobgpu.scheduler.processes import Owner, owner_of
-from tests.builders import START
+from tests.builders import BUSY, START, card
 from tests.node.bench import SetSource
 
 GIB = 1 << 30
@@ -100,6 +100,16 @@ def test_a_shard_without_a_process_gets_none_of_its_neighbours_work():
     busy, empty = measure((Process(1, GIB),), (0.5, 0.5))
     assert (busy.efficiency, empty.efficiency) == (approx(0.8), 0)
     assert empty.breakdown.empty == approx(empty.gpu_hours)
+
+
+def test_a_card_that_turns_out_to_be_shared_keeps_none_of_its_figures():
+    job, device = HookJob(cluster="lab", job_id=1), card(0)
+    run = OpenRun(id="0" * 32, job=job, node="n1", start=START, boot_id="", start_uptime_s=0)
+    run.take(Allocation((Slot(number=0, device=device, share=1),), "slurmd gave no answer"))
+    run.summarisers[0].add(Reading(source="nvml", values=BUSY), 1, 1)
+    run.take(Allocation((Slot(number=0, device=device, share=0.25, sharing="shard"),)))
+    (summary,) = run.record("epilog").summaries
+    assert (summary.share, summary.sharing, summary.metrics) == (0.25, "shard", {})
 
 
 def test_without_process_figures_the_shares_divide():
