@@ -23,7 +23,7 @@ def figures_of(run: Run) -> Figures:
         _device_figures(
             summary, record.node, elapsed_s, _outside_s(run, record), record.start - run.start
         )
-        for record in _counted(run.records)
+        for record in _counted(run)
         for summary in record.summaries
     ]
     unreported = list(_unreported(run, [device.summary for device in devices]))
@@ -59,8 +59,14 @@ def weighted_mean(pairs: Iterable[tuple[float | None, float]]) -> float | None:
     return min(1.0, total / weights) if weights else None
 
 
-def _counted(records: tuple[Record, ...]) -> list[Record]:
-    """A node that lost its state mid-job has a last snapshot, and then an epilog with no prolog."""
+def _counted(run: Run) -> list[Record]:
+    """A node that lost its state mid-job has a last snapshot, and then an epilog with no prolog.
+
+    And one that comes back after its job was requeued runs an epilog that describes the new run.
+    """
+    records = [
+        r for r in run.records if r.ending != "no_prolog" or r.node in run.nodes or not run.nodes
+    ]
     measured = {record.node for record in records if record.ending != "no_prolog"}
     unmeasured = {record.node: record for record in records if record.node not in measured}
     return [r for r in records if r.ending != "no_prolog" or unmeasured.get(r.node) is r]

@@ -39,6 +39,7 @@ class Agent:
         self._unsent: dict[str, Ended] = {}
         self._seen: deque[str] = deque(maxlen=1000)
         self._due_s = dict.fromkeys(("tick", "checkpoint", "snapshot", "upkeep"), 0.0)
+        self._fresh = True
         for state in list(checkpoints.load_all(files)):
             if isinstance(state, OpenRun):
                 self._lifecycle.restore(state)
@@ -58,20 +59,28 @@ class Agent:
         events += [self._parse(data) for data in sent if data]
         now = self._clock.boot_id
         # Within one boot, order by uptime: the wall clock may have stepped between two events.
-        for event in sorted(
+        waiting = sorted(
             filter(None, events),
             key=lambda event: (
                 event.boot_id == now,
                 event.uptime_s if event.boot_id == now else event.time,
             ),
-        ):
+        )
+        for position, event in enumerate(waiting, 1):
             if event.name not in self._seen:
                 self._seen.append(event.name)
-                self._act_on(event)
+                try:
+                    self._act_on(event)
+                except Exception:  # the others may have no file to be read from again
+                    log.exception("the %s of job %d failed", event.kind, event.job.job_id)
             (self.files.events / event.name).unlink(missing_ok=True)
+            self._read_between(waiting[position:])
 
     def step(self) -> float:
         """Do what is due. Returns the uptime at which more will be."""
+        if self._fresh:
+            self._fresh = False
+            self._upkeep.close_missed(self._clock.uptime_s())
         if not self.runs and not self._unsent:
             return math.inf
         if self._is_due("tick", INTERVAL_S):
@@ -89,9 +98,20 @@ class Agent:
         for run in self.runs:
             checkpoints.save(self.files, run)
 
+    def leave(self) -> None:
+        """Leave the next agent all that is only in memory, if the disk has room by now."""
+        self._send_ended()
+        self.save_checkpoints()
+
     def close_runs(self, reason: str) -> None:
         for run in self.runs:
             self._lifecycle.close(run, reason)
+
+    def _read_between(self, waiting: list[Event]) -> None:
+        """An array's prologs come all at once. But a run whose epilog waits may not be read."""
+        only_prologs = waiting and all(event.kind == "prolog" for event in waiting)
+        if only_prologs and not self._fresh and self._is_due("tick", INTERVAL_S):
+            self._lifecycle.monitor.tick()
 
     def _is_due(self, name: str, interval_s: float) -> bool:
         now_s = self._clock.uptime_s()

@@ -71,7 +71,7 @@ class Daemon:
                     log.exception("the agent goes on after a failure")
                     time.sleep(1)
         finally:
-            self._agent.save_checkpoints()
+            self._agent.leave()
             self._reader.close()
 
     def start_afresh(self) -> None:

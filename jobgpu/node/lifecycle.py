@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -13,11 +14,13 @@ from jobgpu.model.record import Record
 from jobgpu.node.checkpoints import Ended
 from jobgpu.node.clock import Clock
 from jobgpu.node.events import Event
+from jobgpu.node.hook import DEADLINE_S
 from jobgpu.node.monitor import LONGEST_WINDOW_S, Monitor
 from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.allocation import Resolver
 
 _REMEMBERED_CLOSED = 200
+_CLOCK_SKEW_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +40,9 @@ class Lifecycle:
         self._source = source
         self._clock = clock
         self._hand_over = hand_over
-        self._resolver = Resolver(config.slurm, node)
+        self._resolver = Resolver(config.slurm, node, clock.uptime_s)
         self._closed: dict[int, Record] = {}
+        self._ended: deque[tuple[int, int | None]] = deque(maxlen=_REMEMBERED_CLOSED)
 
     @property
     def runs(self) -> list[OpenRun]:
@@ -52,32 +56,44 @@ class Lifecycle:
 
     def prolog(self, event: Event) -> OpenRun | None:
         job = event.job
-        if event.id in self.monitor.runs or not self._config.agent.covers(job.user, job.partition):
+        if any(run.job == job for run in self.runs):  # a site's scripts may call the hook twice
+            return None
+        covered = self._config.agent.covers(job.user, job.partition)
+        if not covered and not any(old.summarisers.keys() & job.gpu_numbers for old in self.runs):
             return None
         self._closed.pop(job.job_id, None)
         run = self._open(event)
         self._resolve(run)
         self._close_displaced_by(run)
+        if not covered:
+            return None
         if self._is_recent(event):
-            self.monitor.add(run, new=True)
+            # Once the hook has given up, a process on the card may be the job's own.
+            self.monitor.add(run, new=self._is_recent(event, DEADLINE_S))
         else:
-            run.trouble = "the agent was not running"
+            run.trouble = "the agent was busy or not running"
             self.restore(run)
         return run if run.id in self.monitor.runs else None
 
     def epilog(self, event: Event) -> None:
         job = event.job
+        # A job that shrank, or was requeued away from this node, goes on: its end is its limit.
+        goes_on = max(job.start or 0, job.end or 0) > event.time + _CLOCK_SKEW_S
+        slurm_end = None if goes_on else job.end
+        repeated = (job.job_id, job.start) in self._ended
+        self._ended.append((job.job_id, job.start))
         if run := next((run for run in self.runs if run.job.job_id == job.job_id), None):
             if run.job.start == job.start:
                 self.monitor.remove(run, read=self._is_recent(event))
                 run.elapsed_s = max(run.elapsed_s, event.uptime_s - run.start_uptime_s)
-                self._end(run.record("epilog", slurm_end=job.end), event)
+                self._end(run.record("epilog", slurm_end=slurm_end), event)
                 return
             self.close(run)
         closed = self._closed.pop(job.job_id, None)
+        covered = self._config.agent.covers(job.user, job.partition)
         if closed and closed.slurm_start == job.start:
-            self._end(replace(closed, ending="epilog", slurm_end=job.end), event)
-        elif job.start and self._config.agent.covers(job.user, job.partition):
+            self._end(replace(closed, ending="epilog", slurm_end=slurm_end), event)
+        elif job.start and covered and not goes_on and not repeated:
             self._end(self._without_prolog(event, job.start), event)
 
     def close(self, run: OpenRun, reason: str | None = None) -> None:
@@ -141,6 +157,6 @@ class Lifecycle:
         env = {os.fsencode(key): os.fsencode(value) for key, value in event.env.items()}
         self._hand_over(Ended(record, env if wanted else None))
 
-    def _is_recent(self, event: Event) -> bool:
+    def _is_recent(self, event: Event, within_s: float = LONGEST_WINDOW_S) -> bool:
         age_s = self._clock.uptime_s() - event.uptime_s
-        return event.boot_id == self._clock.boot_id and age_s <= LONGEST_WINDOW_S
+        return event.boot_id == self._clock.boot_id and age_s <= within_s

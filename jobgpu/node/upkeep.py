@@ -11,6 +11,7 @@ from jobgpu.scheduler.commands import SlurmError
 UPKEEP_INTERVAL_S = 5.0
 _GONE_CHECK_S = 300.0
 _LONGEST_RETRY_S = 600.0
+_UNSEEN_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,8 @@ class Upkeep:
         self._resolve_at_s = {run.id: self._resolve_at_s.get(run.id, 0) for run in runs}
         self._drained_for &= self._resolve_at_s.keys()
         for run in runs:
-            self.drain_if_broken(run)
+            if not self.drain_if_broken(run):
+                break  # each of a card's other runs would wait for the controller too
         due = [run for run in runs if not run.settled and now_s >= self._resolve_at_s[run.id]]
         if due:
             self._resolve_at_s[due[0].id] = now_s + min(due[0].elapsed_s, _LONGEST_RETRY_S)
@@ -38,11 +40,21 @@ class Upkeep:
             self._gone_check_s = now_s + _GONE_CHECK_S
             self._close_gone(quiet)
 
-    def drain_if_broken(self, run: OpenRun) -> None:
-        """Only on the card's own word, never because jobgpu failed to read it."""
+    def close_missed(self, now_s: float) -> None:
+        """For a new agent, before it reads: a job's end may have passed while there was none."""
+        unseen = [
+            run
+            for run in self._lifecycle.runs
+            if run.job.slurm_conf and now_s - run.start_uptime_s - run.elapsed_s > _UNSEEN_S
+        ]
+        if unseen:
+            self._close_gone(unseen)
+
+    def drain_if_broken(self, run: OpenRun) -> bool:
+        """Only on the card's own word, never because jobgpu failed to read it. False if refused."""
         conf = run.job.slurm_conf
         if not self._config.agent.drain_on_hardware_errors or not conf:
-            return
+            return True
         faults = [
             f"GPU {summariser.device.minor}: {incident.message}"
             for summariser in run.summarisers.values()
@@ -56,6 +68,8 @@ class Upkeep:
                 log.warning("drained the node: %s", faults[0])
             except SlurmError as error:
                 log.warning("cannot drain the node: %s", error)
+                return False
+        return True
 
     def _close_gone(self, runs: list[OpenRun]) -> None:
         """A failing epilog that runs before ours makes Slurm skip ours."""

@@ -7,8 +7,8 @@ _TIMEOUT_S = 2
 
 
 def jobs_on(config: SlurmConfig, node: str, slurm_conf: str) -> set[int]:
-    states = "--states=running,suspended,stopped,completing,configuring"
-    call = ("squeue", "--all", "--noheader", f"--nodelist={node}", states, "--format=%A")
+    """With --states, squeue leaves out a running job while it has a flag such as SIGNALING."""
+    call = ("squeue", "--all", "--noheader", f"--nodelist={node}", "--format=%A")
     text = run_slurm(config, *call, timeout_s=_TIMEOUT_S, env={"SLURM_CONF": slurm_conf})
     return {int(word) for word in text.split() if word.isdecimal()}
 
