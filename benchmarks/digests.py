@@ -80,6 +80,6 @@ def main(database, days):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path, help="from benchmarks.simulated_site; made if absent")
-    parser.add_argument("--days", type=int, default=7)
+    parser.add_argument("--days", type=int, default=7, help="with 90, every user has jobs")
     arguments = parser.parse_args()
     main(arguments.file.absolute(), arguments.days)

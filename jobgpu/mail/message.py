@@ -1,15 +1,34 @@
 """From a mail to the bytes that a server takes."""
 
 from email import policy
-from email.headerregistry import Address
+from email.headerregistry import BaseHeader, HeaderRegistry
 from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
+from email.utils import formataddr, formatdate, make_msgid
+from functools import lru_cache
+from typing import Any
 
 from jobgpu.config.mail import MailConfig
 from jobgpu.model.mail import Mail
 
+
+class _Headers(HeaderRegistry):
+    """Parsing headers is most of the cost of a message, and most are the same in every one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parsed = lru_cache(256)(super().__call__)
+        self._classes = lru_cache(32)(super().__getitem__)
+
+    def __call__(self, name: str, value: Any) -> BaseHeader:
+        return self._parsed(name, value)
+
+    def __getitem__(self, name: str) -> type[BaseHeader]:
+        return self._classes(name)
+
+
 MAX_SUBJECT = 300
-_POLICY = policy.SMTP.clone(cte_type="7bit")
+_BOUNDARY = "=_jobgpu"  # quoted-printable text never has =_
+_POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none", header_factory=_Headers())
 # Folding can put a space before a subject, which breaks filters. Only encoded words need it.
 _UNFOLDED = _POLICY.clone(max_line_length=998)
 _UNSET_SENDER = "jobgpu@localhost"  # for a dry run at a site that has not chosen one
@@ -37,7 +56,8 @@ def build_message(
     test_recipient: str | None = None,
 ) -> bytes:
     message = EmailMessage(_POLICY)
-    message["From"] = Address(config.sender_name, addr_spec=config.sender or _UNSET_SENDER)
+    # Raw, since folding it again loses the quotes around a name with a comma and an accent.
+    message.set_raw("From", formataddr((config.sender_name, config.sender or _UNSET_SENDER)))
     message["To"] = test_recipient or address
     if config.reply_to:
         message["Reply-To"] = config.reply_to
@@ -49,5 +69,6 @@ def build_message(
     message["X-Jobgpu-Kind"] = mail.kind
     message.set_content(mail.text, cte="quoted-printable")
     message.add_alternative(mail.html, subtype="html", cte="quoted-printable")
-    plain = f"{message['From']}{message['Subject']}".isascii()
+    message.set_boundary(_BOUNDARY)
+    plain = message["Subject"].isascii()
     return message.as_bytes(policy=_UNFOLDED if plain else _POLICY)

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
@@ -63,8 +64,10 @@ def free_port():
 
 
 def start_server(inbox, port, **options):
+    # aiosmtpd reads every attribute of its handler at each connection, and `messages` is slow.
+    handler = SimpleNamespace(handle_RCPT=inbox.handle_RCPT, handle_DATA=inbox.handle_DATA)
     controller = Controller(
-        inbox, "127.0.0.1", port, server_hostname="test", ready_timeout=60, **options
+        handler, "127.0.0.1", port, server_hostname="test", ready_timeout=60, **options
     )
     controller.start()
     return controller

@@ -39,11 +39,13 @@ def states(db):
 
 
 def test_a_mail_queued_twice_arrives_once_with_both_parts(db, configure, inbox):
-    config = configure(reply_to="help@example.org")
+    config = configure(reply_to="help@example.org", sender_name="Rechenzentrum, Köln")
     assert [queue(db, config, "alice"), queue(db, config, "alice")] == [1, 0]
     assert [send_queued(db, config, START).sent for _ in range(2)] == [1, 0]
     (message,) = inbox.messages
     assert (message["To"], message["Reply-To"]) == ("alice@example.org", "help@example.org")
+    (sender,) = message["From"].addresses
+    assert (sender.display_name, sender.addr_spec) == ("Rechenzentrum, Köln", "hpc@example.org")
     assert [part.get_content_type() for part in message.iter_parts()] == ["text/plain", "text/html"]
     assert text_of(message) == "Grüße ."
 
