@@ -43,8 +43,10 @@ def exit_status(pid: int) -> int | None:
 
 
 def kill(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+    """With its process group, since what it hangs in may be a command of Slurm's."""
+    for target in (pid, -pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(target, signal.SIGKILL)
 
 
 class Chore:

@@ -20,7 +20,7 @@ from jobgpu.node import process
 from jobgpu.node.agent import Agent
 from jobgpu.node.children import Chore
 from jobgpu.node.clock import SystemClock
-from jobgpu.node.hook import agent_command
+from jobgpu.node.hook import agent_command, connect
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.reader import Reader
 
@@ -37,13 +37,14 @@ class Daemon:
         self._lock = lock
         self._clock = clock = SystemClock()
         self._listener = process.listen(files)
+        self._socket_inode = process.socket_inode(files)
         self._stopping = False
         self._wakeup, self._wakeup_writer = socket.socketpair()
         self._catch_signals()
         source = partial(make_source, config, files.root, clock.uptime_s)
         self._reader = Reader(source, when_orphaned=partial(_take_over, files))
-        self._reader.open()
         self._agent = Agent(config, files, self._reader, clock)
+        self._reader.open()  # any sooner, and it would start a failing agent again for ever
         self._courier = Chore("delivery", partial(_deliver, config, files), clock)
         self._reporter = Chore("writing reports", partial(_write_reports, config, files), clock)
         self._config_stamp = _stamp(config_path())
@@ -114,32 +115,51 @@ class Daemon:
             log.warning("%s was removed, so this agent stops", self._files.root)
             return False
         if config_path().with_name("disabled").exists():
-            self._agent.close_runs("jobgpu was switched off while the job ran.")
-            self._courier.request()
-            self._courier.poll()
-            log.warning("jobgpu is switched off, so this agent stops")
-            return False
+            return self._give_up("jobgpu was switched off")
+        if process.socket_inode(self._files) != self._socket_inode:
+            return self._lose_socket()
+        if quiet:
+            self._files.create()  # cleaners of old files take empty folders
         if quiet and self._reader.used and not self._agent.runs:
             # Only a new process is sure to hold no GPU open, and to load an upgraded driver.
             self._reader.close()
             self._reader.open()
         process.rotate_log(self._files)
-        return True if self._is_outdated() else None
+        return self._look_for_changes()
 
-    def _is_outdated(self) -> bool:
+    def _lose_socket(self) -> bool:
+        """A socket unit that is enabled later takes the path. A call makes it start its agent."""
+        if channel := connect(str(self._files.root)):
+            channel.close()
+            log.warning("another process has taken over the socket, so this agent stops")
+            return False
+        log.warning("the socket was removed")
+        self._files.socket.unlink(missing_ok=True)
+        return True
+
+    def _give_up(self, reason: str) -> bool:
+        self._agent.close_runs(f"{reason} while the job ran.")
+        self._courier.request()
+        self._courier.poll()
+        log.warning("%s, so this agent stops", reason)
+        return False
+
+    def _look_for_changes(self) -> bool | None:
         code = _stamp(Path(jobgpu.__file__))
         if code and code != self._code_stamp and abs(time.time() - code) > _UPGRADE_SETTLES_S:
             log.info("jobgpu was upgraded")
             return True
         stamp, self._config_stamp = self._config_stamp, _stamp(config_path())
         if stamp == self._config_stamp:
-            return False
+            return None
         try:
             config = load_config()
         except JobgpuError as error:
             log.warning("keeping the old settings: %s", error)
-            return False
-        return config != self._agent.config
+            return None
+        if Path(config.state_dir) != self._files.root.parent:
+            return self._give_up("jobgpu's state_dir was changed")
+        return True if config != self._agent.config else None
 
     def _catch_signals(self) -> None:
         def stop(number: int, frame: object) -> None:

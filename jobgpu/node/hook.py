@@ -26,7 +26,7 @@ def main(kind: str, config: str) -> None:
     except OSError as error:
         _complain(kind, f"cannot write the event, so only a running agent can have it: {error}")
     try:
-        channel = _connect(folder) or start_agent(config, folder, deadline_s)
+        channel = connect(folder) or start_agent(config, folder, deadline_s)
         channel.settimeout(max(0.1, deadline_s - time.monotonic()))
         channel.sendall(event)
         channel.shutdown(_socket.SHUT_WR)
@@ -88,7 +88,7 @@ def _save(folder: str, name: str, event: bytes) -> None:
             os.unlink(partial)
 
 
-def _connect(folder: str) -> _socket.socket | None:
+def connect(folder: str) -> _socket.socket | None:
     channel = _socket.socket(_socket.AF_UNIX)
     channel.settimeout(1)
     descriptor = os.open(folder, os.O_PATH)
@@ -123,7 +123,7 @@ def start_agent(config: str, folder: str, deadline_s: float) -> _socket.socket:
         ],
     )
     while time.monotonic() < deadline_s:
-        if channel := _connect(folder):
+        if channel := connect(folder):
             return channel
         if pid and (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if ended[1]:

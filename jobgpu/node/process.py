@@ -67,7 +67,8 @@ def stop_agent(files: NodeFiles, patience_s: float = 15) -> bool:
 def listen(files: NodeFiles) -> socket.socket:
     """On the socket that systemd or an earlier self passed on, or else a new one."""
     passed = os.environ.pop("LISTEN_PID", None) == str(os.getpid())
-    if os.environ.pop("LISTEN_FDS", None) and passed:
+    # One without its file is out of the hooks' reach: it was removed, or state_dir has changed.
+    if os.environ.pop("LISTEN_FDS", None) and passed and files.socket.exists():
         listener = socket.socket(fileno=LISTENER_FD)
         listener.set_inheritable(False)
     else:
@@ -80,6 +81,13 @@ def listen(files: NodeFiles) -> socket.socket:
         listener.listen(256)
     listener.setblocking(False)
     return listener
+
+
+def socket_inode(files: NodeFiles) -> int | None:
+    try:
+        return files.socket.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def rotate_log(files: NodeFiles) -> None:

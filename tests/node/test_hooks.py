@@ -102,6 +102,37 @@ def test_an_agent_whose_folder_is_wiped_makes_way(hooks):
     assert hooks.pid != old
 
 
+def test_an_agent_makes_its_socket_and_folders_again(hooks):
+    hooks.call("prolog")
+    hooks.files.socket.unlink()
+    wait_until(hooks.files.socket.exists, "a new socket")
+    hooks.files.reports.rmdir()
+    wait_until(hooks.files.reports.exists, "a new folder")
+    hooks.call("epilog")
+    assert [record["ending"] for record in hooks.stored()["records"]] == ["epilog"]
+
+
+def test_an_agent_makes_way_for_a_socket_unit_that_is_enabled_later(hooks, monkeypatch):
+    hooks.call("prolog")
+    monkeypatch.chdir(hooks.files.root)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("new.sock")
+        listener.listen()
+        listener.settimeout(60)
+        os.rename("new.sock", "agent.sock")
+        listener.accept()[0].close()
+        wait_until(lambda: hooks.pid is None, "the agent to stop")
+    assert len(list(hooks.files.checkpoints.iterdir())) == 1
+
+
+def test_an_agent_whose_state_dir_changes_hands_its_jobs_over(hooks, tmp_path):
+    hooks.call("prolog")
+    hooks.configure(state_dir=str(tmp_path / "elsewhere"))
+    assert "state_dir" in hooks.stored()["records"][0]["notes"][0]
+    wait_until(lambda: hooks.pid is None, "the agent to stop")
+    assert not (tmp_path / "elsewhere/n1/agent.pid").exists()
+
+
 def test_the_agent_takes_a_socket_as_systemd_passes_it(hooks, monkeypatch):
     hooks.files.create()
     monkeypatch.chdir(hooks.files.root)
