@@ -29,6 +29,15 @@ def test_install_writes_hooks_and_prints_what_to_do(tmp_path):
     assert load_config(tmp_path / "config.toml") == Config()
 
 
+def test_users_can_read_the_settings_whatever_roots_umask(tmp_path):
+    usual = os.umask(0o077)
+    try:
+        install(tmp_path / "etc/jobgpu")
+    finally:
+        os.umask(usual)
+    assert all(path.stat().st_mode & 0o004 for path in tmp_path.rglob("*"))
+
+
 def test_install_overwrites_no_settings_and_nobody_elses_hook(tmp_path):
     (tmp_path / "config.toml").write_text("# ours\n")
     assert install(tmp_path).exit_code == 0

@@ -66,7 +66,7 @@ def settings_checks(settings: dict[str, list[str]], folder: Path) -> Iterator[Ch
         yield Check("PrologFlags", "fault", message, "add Alloc to PrologFlags in slurm.conf")
     elif "runinjob" in flags:
         message = "with RunInJob, an agent that a prolog starts dies with that job"
-        fix = "make sure that jobgpu-agent.socket is enabled, or run `jobgpu agent start` at boot"
+        fix = f"systemctl enable --now {folder}/systemd/jobgpu-agent.{{socket,service}}"
         yield Check("PrologFlags", "warning", message, fix)
     else:
         yield Check("PrologFlags", "ok", ",".join(settings["PrologFlags"]))

@@ -27,7 +27,7 @@ def install(folder: Path) -> Config:
         if (folder / name).exists() and not is_ours(folder / name):
             raise JobgpuError(f"{folder / name} is not jobgpu's: move it, or choose another --dir")
     try:
-        (folder / "systemd").mkdir(parents=True, exist_ok=True)
+        _make_folder(folder / "systemd")
         if not os.path.lexists(folder / "config.toml"):
             _write(folder / "config.toml", (SLURM_DIR / "config.toml").read_text(), 0o644)
         config = load_config(folder / "config.toml")
@@ -104,6 +104,14 @@ def _search_path(config: Config) -> str:
         except SlurmError:
             continue
     return os.pathsep.join(dict.fromkeys([*folders, *_SYSTEM_PATH]))
+
+
+def _make_folder(folder: Path) -> None:
+    """Open to all, whatever root's umask: every user's commands read the settings."""
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
 
 
 def _write(path: Path, text: str, mode: int) -> None:
