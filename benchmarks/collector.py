@@ -23,8 +23,8 @@ from msgspec.structs import replace
 from jobgpu.collector.passes import run_pass
 from jobgpu.collector.spool import waiting_records
 from jobgpu.config import load_config
+from jobgpu.files import write_atomically
 from jobgpu.model.record import encode_record
-from jobgpu.node import outbox
 from jobgpu.node.courier import deliver
 from jobgpu.node.layout import NodeFiles
 from tests.builders import START, card, record_of
@@ -52,7 +52,9 @@ def filled_outboxes(folder, nodes, records):
     for files in all_files:
         files.create()
     for number, record in enumerate(records):
-        outbox.put(all_files[number % nodes], record)
+        # Not through outbox.put, whose waits for the disk would take longer than the benchmark.
+        path = all_files[number % nodes].outbox / f"{record.id}.{record.ending}.json"
+        write_atomically(path, encode_record(record), durable=False)
     return all_files
 
 
@@ -113,7 +115,7 @@ def over_http(records, nodes, munge_socket):
 
 
 @click.command(help=__doc__)
-@click.option("--records", "count", default=8000, show_default=True)
+@click.option("--records", "count", default=4000, show_default=True)
 @click.option("--gpus", default=1, show_default=True, help="Devices in each record.")
 @click.option("--nodes", default=1000, show_default=True, help="Nodes in the burst.")
 def main(count, gpus, nodes):
