@@ -66,6 +66,7 @@ def many_kinds_of_job(lab):
 
 
 def test_jobs_that_no_node_reported_are_stored_unmeasured_with_slurms_facts(lab, unhooked):
+    unhooked.configure(slurm={"accounting": "sacct"})
     jobs = many_kinds_of_job(lab)
     runs = collected(unhooked, 10)
     by_label = {run.label: run for run in runs}
