@@ -42,7 +42,10 @@ class Agent:
         self._fresh = True
         for state in list(checkpoints.load_all(files)):
             if isinstance(state, OpenRun):
-                self._lifecycle.restore(state)
+                try:
+                    self._lifecycle.restore(state)
+                except Exception:  # or no agent could start until someone removed the file
+                    log.exception("job %d's checkpoint cannot be used", state.job.job_id)
             else:
                 self._unsent[state.record.id] = state
         self._send_ended()

@@ -105,6 +105,17 @@ def test_an_event_that_fails_costs_no_other(bench, monkeypatch):
     assert [run.job.job_id for run in bench.agent.runs] == [2]
 
 
+def test_a_checkpoint_that_cannot_be_closed_keeps_no_agent_from_starting(bench):
+    bench.hook("prolog")
+    bench.run_for(20)
+    (path,) = bench.files.checkpoints.iterdir()
+    path.write_text(path.read_text().replace("sm_active", "a_later_metric"))
+    bench.clock.boot_id = "another"
+    bench.restart()
+    bench.hook("prolog", 2)
+    assert [run.job.job_id for run in bench.agent.runs] == [2]
+
+
 def test_an_agent_that_stops_writes_the_record_that_a_full_disk_refused(bench, monkeypatch):
     def full(*arguments, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
