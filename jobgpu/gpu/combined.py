@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from jobgpu.config.dcgm import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import find_bindings
-from jobgpu.gpu.source import Source, SourceError
+from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
 from jobgpu.model.device import Device
 from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED, SOURCE_FAILED
 from jobgpu.model.reading import Reading
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 # NVML buffers utilisation at 5 Hz where DCGM samples it once a second. And its memory figure is of
 # this instant, which tells what a job left behind from what it held a second ago.
 _BETTER_IN_NVML = ("gpu_util", "memory_util", "memory_used_bytes")
+_EARLY_S = 0.9 * INTERVAL_S
 
 
 class Nvml(Source, Protocol):
@@ -36,6 +38,7 @@ class CombinedSource:
         self._nvml = nvml
         self._dcgm: DcgmSource | None = None
         self._dcgm_failure: SourceError | None = None
+        self._tick_s = 0.0
         if find_bindings(config):
             from jobgpu.gpu.dcgm import source
 
@@ -74,9 +77,13 @@ class CombinedSource:
             from_dcgm = {}
             self._note(error)
         profiled = {uuid for uuid, reading in from_dcgm.items() if "sm_active" in reading.values}
+        # A run's last read falls between two of the engine's samples, and gets the earlier again.
+        now_s = time.monotonic()
+        early = counters and now_s - self._tick_s < _EARLY_S
+        self._tick_s = self._tick_s if early else now_s
         from_nvml: dict[str, Reading] = {}
         for gpm in (False, True):
-            if some := [uuid for uuid in uuids if (uuid not in profiled) == gpm]:
+            if some := [uuid for uuid in uuids if (early or uuid not in profiled) == gpm]:
                 with contextlib.suppress(SourceError):
                     from_nvml |= self._nvml.read(some, counters=counters, gpm=gpm)
         readings = from_dcgm | {
@@ -108,7 +115,12 @@ class CombinedSource:
 
 
 def _merged(dcgm: Reading, nvml: Reading) -> Reading:
-    better = {name: nvml.values[name] for name in _BETTER_IN_NVML if name in nvml.values}
+    # NVML's activity, where it was asked for, is of this very window.
+    better = {
+        name: value
+        for name, value in nvml.values.items()
+        if name in _BETTER_IN_NVML or METRICS[name].profiling
+    }
     values = nvml.values | dcgm.values | better
     stood_in = "sm_active" in nvml.values and "sm_active" not in dcgm.values
     return Reading(

@@ -58,9 +58,11 @@ class Gpm:
             self._result = ({}, dict.fromkeys(FIELDS, reason_for(error.value)))
         return self._result
 
-    def skip(self) -> None:
-        """Another source has covered the time since the last sample."""
+    def skip(self, now_s: float, *, stay_ready: bool) -> None:
+        """Another source has covered the time up to now."""
         self._sampled_s, self._result = None, ({}, {})
+        if stay_ready:
+            self.read(now_s)
 
     def _sample(self) -> None:
         self._samples.reverse()

@@ -7,7 +7,8 @@ import pynvml
 from jobgpu.gpu.nvml.probes import Probes
 
 _STALE_S = 2.0
-_YOUNG_S = 120.0
+YOUNG_S = 120.0
+"""Until a run is this old, one second of it can move its means by a point."""
 _DRAIN_INTERVAL_S = 10.0  # the buffer holds 14 s
 
 
@@ -21,7 +22,7 @@ class UtilBuffer:
     def __init__(self, card_handle: Any, probes: Probes, now: float) -> None:
         self._card = card_handle
         self._probes = probes
-        self._young_until = now + _YOUNG_S
+        self._young_until = now + YOUNG_S
         self._read_at = self._drained_at = now
         self._guessed_s = 0.0
         self._owed_s = 0.0

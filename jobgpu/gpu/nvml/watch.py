@@ -7,7 +7,7 @@ import pynvml
 from jobgpu.gpu.nvml.gpm import FIELDS, Gpm
 from jobgpu.gpu.nvml.inventory import Found, memory_of
 from jobgpu.gpu.nvml.probes import Probes, optional
-from jobgpu.gpu.nvml.util_buffer import UtilBuffer
+from jobgpu.gpu.nvml.util_buffer import YOUNG_S, UtilBuffer
 from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED
 from jobgpu.model.reading import Incident, Process, Reading
 
@@ -27,6 +27,7 @@ class Watch:
         self.device, self._handle, self._card = found
         self.incidents: list[Incident] = []
         self._probes = Probes()
+        self._young_until_s = now_s + YOUNG_S
         self._process_stamp_us = int(time.time() * 1e6)
         mig = self.device.mig
         instance_id = mig.gpu_instance_id if mig else None
@@ -46,7 +47,7 @@ class Watch:
             profiled, missing = self._gpm.read(now_s)
             values |= profiled
         elif self._gpm:
-            self._gpm.skip()
+            self._gpm.skip(now_s, stay_ready=now_s < self._young_until_s)
         reasons = self._probes.reasons | missing
         processes = self._processes()
         if self._probes.lost:
