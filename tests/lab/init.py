@@ -17,15 +17,13 @@ def run(*command: object) -> None:
     subprocess.run([str(word) for word in command], check=True, close_fds=False)
 
 
-def cover(folder: Path, mode: str = "755") -> None:
-    run("mount", "-t", "tmpfs", "-o", f"mode={mode}", "tmpfs", folder)
+def cover(folder: Path) -> None:
+    run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
 
 
 def expose(root: Path, paths: list[Path]) -> None:
     """Let every user reach `paths` under `root`, and nothing else of a closed folder above them."""
     handles = {path: os.open(path, os.O_PATH) for path in sorted(paths)}
-    if root != Path("/"):
-        cover(root / "tmp", "1777")
     for path, handle in handles.items():
         inside = root / path.relative_to("/")
         for parent in reversed(inside.parents):
@@ -60,7 +58,8 @@ def main(root: Path, folder: Path, *paths: Path) -> None:
         if not target.exists():
             target.touch()
         run("mount", "--bind", folder / "etc" / name, target)
-    expose(root, [folder, *paths])
+    # A chroot shares the temporary folder too, where tests keep their servers' sockets.
+    expose(root, [folder, *paths] if root == Path("/") else [folder.parent, folder, *paths])
     os.chroot(root)
     os.chdir(folder / "work")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the orphans
