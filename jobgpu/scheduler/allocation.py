@@ -88,9 +88,8 @@ class Resolver:
             raise SlurmError("the controller no longer lists the job's devices")
         if set(job.gpu_numbers) <= {item.number for item in granted}:
             return granted, None
-        # Either can be wrong: 22.05's hooks after MultipleFiles lines, or a list after a requeue.
-        agreed = [item for item in granted if item.number in job.gpu_numbers]
-        return agreed, "the controller's list of the job's devices disagrees with the hook's"
+        # After MultipleFiles lines, 22.05 can tell its hooks of a GPU that the job does not have.
+        return granted, "the controller's list of the job's devices disagrees with the hook's"
 
     @contextmanager
     def _unless_resting(self, subject: str) -> Iterator[None]:

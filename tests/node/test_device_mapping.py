@@ -1,6 +1,7 @@
 """From Slurm's numbers to UUIDs. The commands' output is as Slurm 22.05 and 26.05 print it."""
 
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.hook_env import job_in
 from jobgpu.scheduler.job_gres import parse_granted
 from tests.builders import card
+from tests.lab import wait_until
 
 CAPS = "/dev/nvidia-caps/nvidia-cap"
 
@@ -135,9 +137,9 @@ def test_a_doubtful_answer_adds_no_neighbours_gpu(resolve, job):
     assert allocation.doubt
 
 
-def test_a_gpu_that_the_hook_has_and_the_controller_denies_is_not_measured(resolve):
+def test_where_the_controller_disagrees_with_the_hook_its_list_is_taken(resolve):
     allocation = resolve([card(0), card(1)], "1", TWO_TYPES, details("gpu:a100:1(IDX:0)"))
-    assert (uuids(allocation), "disagrees" in allocation.doubt) == ([], True)
+    assert (uuids(allocation), "disagrees" in allocation.doubt) == (["GPU-test-0"], True)
 
 
 @pytest.mark.parametrize("slow", ["gres.read_table", "allocation.ask_granted"])
@@ -211,12 +213,17 @@ def test_a_damaged_table_gives_devices_or_an_error(at, cut, noise):
 
 
 def test_slurm_tells_each_array_task_and_het_component_its_own_shards(site):
+    def reported(label):  # Slurm's accounting may tell of the run before its node does
+        run = site.wait_stored(label)
+        return any(record["ending"] == "epilog" for record in run["records"]) and run
+
     lab, on_n1 = site.lab, ("--nodelist=n1", "--gres=shard:1")
+    site.jobgpu("agent", "start", "--node", "n1")
     array = lab.sbatch("--array=1-2", *on_n1, script="sleep 2")
     het = lab.sbatch(*on_n1, ":", "--nodelist=n2", "--gres=mps:25", script="sleep 2")
     lab.wait(array, het)
     for label, share in ((f"{array}_1", 0.5), (f"{array}_2", 0.5), (f"{het}+0", 0.5)):
-        run = site.wait_stored(label)
+        run = wait_until(partial(reported, label), f"the record of {label}")
         assert [(device["share"], device["minor"] is None) for device in run["devices"]] == [
             (share, False)
         ]

@@ -130,6 +130,17 @@ def test_an_agent_that_stops_writes_the_record_that_a_full_disk_refused(bench, m
     assert ([record.ending for record in bench.records()], bench.agent.runs) == (["epilog"], [])
 
 
+def test_a_record_that_a_full_outbox_refuses_outlives_its_agent(bench, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(outbox, "MAX_OUTBOX_RECORDS", 0)
+        bench.hook("prolog")
+        bench.hook("epilog")
+        bench.restart()
+        assert not bench.records()
+    bench.run_for(6)
+    assert [record.ending for record in bench.records()] == ["epilog"]
+
+
 def test_a_silent_controller_is_asked_once_to_drain_and_not_for_each_run(
     config, tmp_path, monkeypatch
 ):
