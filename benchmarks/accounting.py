@@ -3,7 +3,7 @@
     python -m benchmarks.accounting FILE [--jobs 1000000] [--no-timelines]
 
 FILE is made by benchmarks.simulated_site if it does not exist, and is measured as it is otherwise.
-A million jobs need 8 GB, and ten million with no timelines 55 GB. Times are medians, with the file
+A million jobs need 8 GB, and ten million with no timelines 35 GB. Times are medians, with the file
 in the page cache and bytecode compiled, as after `pip install`.
 """
 
