@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/jobgpu demo
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

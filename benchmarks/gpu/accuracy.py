@@ -54,10 +54,10 @@ def measure(name, seconds, reference, recipe, during=lambda: None):
     command = [*JOBGPU, "run", "--format=json", f"--output={inside}", "--"]
     job_id = submit(name, command + workload(name, seconds))
     if recipe:
-        recipe.start(name)
+        recipe.start(f"job-{job_id}")
     during()
     wait_for_end(job_id)
-    recipe_error = recipe.gpu_util_error(name, reference) if recipe else None
+    recipe_error = recipe.gpu_util_error(f"job-{job_id}", reference) if recipe else None
     assessment = stored(job_id)
     figures, record = assessment.figures, assessment.run.records[0]
     summary, span = record.summaries[0], (record.start, record.end)

@@ -5,11 +5,14 @@ loop throughout, while the hooks start and end a job around every other stretch.
 """
 
 import argparse
+import itertools
+import multiprocessing
 import time
 from statistics import mean, stdev
 
 from benchmarks.agents import agent_pids, call_hook, cpu_s, node_files, pss_mb
 from benchmarks.gpu.workloads import WORKLOADS, repeat
+from jobgpu.gpu.nvml import NvmlSource
 from jobgpu.node.process import stop_agent
 
 
@@ -31,11 +34,44 @@ def compare(name, folder, pairs, seconds):
         order = (folder, None) if pair % 2 else (None, folder)
         speeds = {each: speed(step, seconds, each, 1 + pair) for each in order}
         slowdowns.append(100 * (1 - speeds[folder] / speeds[None]))
+    print_spread(name, slowdowns)
+
+
+def print_spread(name, slowdowns):
+    pairs = len(slowdowns)
     margin = 2 * stdev(slowdowns) / pairs**0.5
     print(
         f"{name}: slowed by {mean(slowdowns):.2f} % ± {margin:.2f} (two standard errors, "
         f"{pairs} pairs from {min(slowdowns):.2f} to {max(slowdowns):.2f})"
     )
+
+
+def poll_hard(rate_hz, polling):
+    source = NvmlSource()
+    devices = source.devices()
+    source.start("jobgpu-1", devices)
+    for count in itertools.count():
+        polling.wait()
+        source.read([devices[0].uuid], counters=count % 30 == 0)
+        time.sleep(1 / rate_hz - 0.005)
+
+
+def amplified(name, pairs, rate_hz=8, seconds=0.4):
+    """The agent's effect drowns in a loop's own noise, so this reads 8 times as often."""
+    context = multiprocessing.get_context("spawn")
+    polling = context.Event()
+    context.Process(target=poll_hard, args=(rate_hz, polling), daemon=True).start()
+    step = WORKLOADS[name]()
+    repeat(step, 7)
+    slowdowns = []
+    for pair in range(pairs):
+        speeds = {}
+        for on in (True, False) if pair % 2 else (False, True):
+            polling.set() if on else polling.clear()
+            speeds[on] = repeat(step, seconds)
+        slowdowns.append(100 * (1 - speeds[True] / speeds[False]))
+    polling.clear()
+    print_spread(f"{name}, read {rate_hz} times a second", slowdowns)
 
 
 def cost(folder, seconds):
@@ -55,10 +91,13 @@ def main():
     parser.add_argument("--pairs", type=int, default=12)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--cpu-seconds", type=float, default=120)
+    parser.add_argument("--amplified-pairs", type=int, default=0)
     options = parser.parse_args()
     try:
         for name in ("steady", "tiny_kernels") if options.pairs else ():
             compare(name, options.folder, options.pairs, options.seconds)
+        for name in ("unseen_transformer", "tiny_kernels") if options.amplified_pairs else ():
+            amplified(name, options.amplified_pairs)
         if options.cpu_seconds:
             cost(options.folder, options.cpu_seconds)
     finally:

@@ -1,5 +1,7 @@
 """The command line. Each command's module is imported when it is called, to keep starts quick."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -7,6 +9,10 @@ import click
 
 from jobgpu import __version__
 from jobgpu.errors import JobgpuError
+
+# Most of a command's time is its imports, and Python would search them for cycles in vain.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 # A command is the function NAME_command in its module.
 SECTIONS = {

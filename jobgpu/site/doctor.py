@@ -6,6 +6,7 @@ from pathlib import Path
 from jobgpu.config import load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.site import (
+    check_accounting,
     check_dcgm,
     check_delivery,
     check_findings,
@@ -28,6 +29,7 @@ def examine(settings: Path, node: str) -> Iterator[Check]:
         # This one forks, so it comes before DCGM's, which starts a thread.
         "GPUs": lambda: check_gpus.checks(config, node),
         "DCGM": lambda: check_dcgm.checks(config),
+        "Accounting": lambda: check_accounting.checks(config),
         "Delivery": lambda: check_delivery.checks(config),
         "Findings": lambda: check_findings.checks(config),
         "Mail": lambda: check_mail.checks(config),
