@@ -10,6 +10,7 @@ from jobgpu.node.layout import NodeFiles
 from jobgpu.node.process import stop_agent
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.settings import slurm_settings
+from jobgpu.site.check_slurm import caller_of
 from jobgpu.site.install import HOOKS, install, render, uninstall
 
 _dir_option = click.option(
@@ -93,10 +94,11 @@ def uninstall_command(folder: Path, force: bool) -> None:
 
 def _refuse_while_in_use(config: Config, folder: Path) -> None:
     try:
-        values = [value for values in slurm_settings(config.slurm).values() for value in values]
+        settings = slurm_settings(config.slurm)
     except SlurmError:
         return
-    if used := [name for name in HOOKS if str(folder / name) in values]:
+    patterns = [each for key in ("Prolog", "Epilog", "MailProg") for each in settings.get(key, [])]
+    if used := [name for name in HOOKS if caller_of(folder / name, patterns)]:
         raise JobgpuError(
             f"Slurm still calls {folder / used[0]}, and drains a node whose hook is missing. "
             "Take jobgpu's lines out of slurm.conf and run `scontrol reconfigure` first"

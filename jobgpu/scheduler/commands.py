@@ -33,18 +33,23 @@ def run_slurm(
 ) -> str:
     """The command's output. Job names need not be UTF-8, so other bytes come as `\\xNN`."""
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             [find_command(config, name), *arguments],
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout_s,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env={**os.environ, **(env or {})},
+        )
+    except OSError as error:
+        raise SlurmError(f"{name} could not be run: {error.strerror}") from error
+    try:
+        out, err = (
+            raw.decode(errors="backslashreplace") for raw in process.communicate(timeout=timeout_s)
         )
     except subprocess.TimeoutExpired as error:
         raise SlurmError(f"{name} gave no answer within {timeout_s:g} s") from error
-    except OSError as error:
-        raise SlurmError(f"{name} could not be run: {error.strerror}") from error
-    out, err = (text.decode(errors="backslashreplace") for text in (done.stdout, done.stderr))
-    if done.returncode:
+    finally:
+        process.kill()  # and no wait: `slurmd -G` can be stuck in the driver for good
+    if process.returncode:
         raise SlurmError(f"{name} failed: {(err or out).strip()[-500:]}")
     return out + err if with_stderr else out

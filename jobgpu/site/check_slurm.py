@@ -82,14 +82,18 @@ def settings_checks(settings: dict[str, list[str]], folder: Path) -> Iterator[Ch
 
 
 def _hook_setting(name: str, patterns: list[str], ours: Path) -> Check:
-    scripts = [Path(path) for pattern in patterns for path in glob.glob(pattern)]
-    for script in scripts:
-        if script.resolve() == ours.resolve() or _mentions(script, ours):
-            return Check(name, "ok", str(script))
+    if script := caller_of(ours, patterns):
+        return Check(name, "ok", str(script))
     if not patterns:
         return Check(name, "fault", "not set", f"add {name}={ours} to slurm.conf")
     fix = f"name your script as site_{ours.name} under [agent], install again, set {name}={ours}"
     return Check(name, "fault", f"{', '.join(patterns)} does not call jobgpu", fix)
+
+
+def caller_of(ours: Path, patterns: list[str]) -> Path | None:
+    """Of the scripts that a slurm.conf setting names, one that is ours or calls it."""
+    scripts = [Path(path) for pattern in patterns for path in glob.glob(pattern)]
+    return next((s for s in scripts if s.resolve() == ours.resolve() or _mentions(s, ours)), None)
 
 
 def _mentions(script: Path, ours: Path) -> bool:
