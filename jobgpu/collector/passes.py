@@ -1,6 +1,5 @@
 """One pass of the collector: steps that each run whatever became of the others."""
 
-import fcntl
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobgpu.collector.intake import take_in
+from jobgpu.collector.locks import sole
 from jobgpu.collector.spool import Tally, drain, sweep
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
@@ -54,7 +54,7 @@ def run_pass(
                 )
                 sweep(folder, clock())
         # Passes take turns, or two could send the same mail. Records need not wait for that.
-        with _turn(Path(f"{config.database}.lock")):
+        with sole(config.database, "pass", wait=True):
             for name, step in steps.items():
                 with _surviving(name, outcome):
                     outcome.waiting |= bool(step(db, config, clock()))
@@ -74,11 +74,3 @@ def _surviving(name: str, outcome: Outcome) -> Iterator[None]:
     except Exception as error:
         outcome.failures[name] = str(error)
         log_failure(name, error)
-
-
-@contextmanager
-def _turn(lock: Path) -> Iterator[None]:
-    lock.touch(0o600)
-    with lock.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield

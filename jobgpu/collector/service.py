@@ -1,6 +1,5 @@
 """`jobgpu serve`: the routes on a port and on a unix socket, and a pass on a timer."""
 
-import fcntl
 import logging
 import socket
 import threading
@@ -18,6 +17,7 @@ from jobgpu.collector.address import peer_uid, short_name, socket_path
 from jobgpu.collector.app import create_app
 from jobgpu.collector.auth import read_token
 from jobgpu.collector.gate import MAX_READS, PEER_UID
+from jobgpu.collector.locks import sole
 from jobgpu.collector.passes import Step, folders_to_drain, log_failure, run_pass
 from jobgpu.collector.receipt import MAX_BATCH_BYTES
 from jobgpu.config import Config
@@ -86,20 +86,18 @@ def _tcp_socket(address: tuple[str, int]) -> socket.socket:
 @contextmanager
 def _unix_socket(path: Path) -> Iterator[socket.socket]:
     """Open to all, since the kernel says who calls. The lock keeps a live one from being taken."""
-    lock, listener = path.with_name(f"{path.name}.lock"), socket.socket(socket.AF_UNIX)
+    listener = socket.socket(socket.AF_UNIX)
     with ExitStack() as stack:
         try:
             path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            lock.touch(0o600)
-            fcntl.flock(stack.enter_context(lock.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not stack.enter_context(sole(path, "serve", wait=False)):
+                raise JobgpuError(f"another `jobgpu serve` is running, on {path}")
             if path.is_socket():
                 path.unlink()
             with short_name(path) as name:
                 listener.bind(name)
             stack.callback(path.unlink, missing_ok=True)
             path.chmod(0o666)
-        except BlockingIOError:
-            raise JobgpuError(f"another `jobgpu serve` is running, on {path}") from None
         except OSError as error:
             raise JobgpuError(f"cannot listen on {path}: {error.strerror}") from error
         yield listener

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.periods import day_of
 from jobgpu.analysis.usage import UsageRequest, UsageRow
+from jobgpu.collector.locks import sole
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.compose import compose
-from jobgpu.mail.locks import sole
 from jobgpu.mail.queue import DAY_S, enqueue
 from jobgpu.model.mail import DIGEST_KINDS, Kind, Mail
 from jobgpu.model.selection import OWNER, Selection
@@ -63,7 +63,7 @@ class Digest:
     def queue(self) -> int:
         """Returns how many were new. A round that is cut short is completed by the next."""
         db, queued = self._context.db, 0
-        with sole(self._config, "digest", wait=True):
+        with sole(self._config.database, "digest", wait=True):
             mails = self.mails()
             while batch := list(islice(mails, _BATCH)):
                 queued += enqueue(db, self._config.mail, batch, self._context.now)

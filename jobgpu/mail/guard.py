@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgpu.analysis.excuses import excuses_for
+from jobgpu.collector.locks import sole
 from jobgpu.config import Config
 from jobgpu.mail import idleness
 from jobgpu.mail.compose import compose
 from jobgpu.mail.idleness import Doubt, evidence_of, idle_s_of
-from jobgpu.mail.locks import sole
 from jobgpu.mail.queue import enqueue, send_queued
 from jobgpu.model import units
 from jobgpu.model.guard import Action, Decision
@@ -57,7 +57,7 @@ class Guard:
         self._slurm_error: SlurmError | None = None
 
     def run(self) -> list[Decision]:
-        with sole(self._config, "guard", wait=True):
+        with sole(self._config.database, "guard", wait=True):
             idle = self._idle_runs()
             if self._config.guard.dry_run:
                 self._rehearse(idle)

@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from jobgpu.collector.locks import sole
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.job_letter import has_all_records, job_letter
-from jobgpu.mail.locks import sole
 from jobgpu.mail.queue import DAY_S, enqueue
 from jobgpu.mail.spool import create_spool, notice_files, pass_on, read_notice, spool_of
 from jobgpu.model.selection import JobRef, Selection, Viewer
@@ -35,7 +35,7 @@ def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = m
     if not notice_files(spool_of(config)):
         return False
     failure, began_s = None, time.monotonic()
-    with sole(config, "notices", wait=True):
+    with sole(config.database, "notices", wait=True):
         for path in notice_files(spool_of(config)):
             if time.monotonic() - began_s > budget_s:
                 break

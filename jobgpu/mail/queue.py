@@ -8,12 +8,12 @@ from itertools import chain
 
 from msgspec import Struct
 
+from jobgpu.collector.locks import sole
 from jobgpu.config import Config
 from jobgpu.config.mail import MailConfig
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.addresses import AddressBook
 from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
-from jobgpu.mail.locks import sole
 from jobgpu.mail.message import build_message, new_message_id
 from jobgpu.mail.transport import Transport, transport_for
 from jobgpu.model.mail import Mail, QueuedMail
@@ -59,7 +59,7 @@ def send_queued(
     """
     require_configured(config.mail)
     with (
-        sole(config, "send", wait=budget_s == math.inf) as ours,
+        sole(config.database, "send", wait=budget_s == math.inf) as ours,
         closing(transport_for(config.mail)) as transport,
     ):
         sender = _Sender(db, config.mail, transport, now)
