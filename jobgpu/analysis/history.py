@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from jobgpu.model.assessment import DeviceFigures, Figures
 from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
 
 _SLACK_S = 2.0  # Slurm counts whole seconds, and starts a job before its prolog
 
@@ -21,9 +22,13 @@ def history(device: DeviceFigures, metric: str, run: Run, count: int) -> Points:
     knowns = ([value for value in values[cell] if value is not None] for cell in cells)
     points = [sum(known) / len(known) if known else None for known in knowns]
     if metric in ("gpu_util", "sm_active"):
-        share = summary.share if summary.sharing and summary.share else 1.0
-        return [point and min(1.0, point / share) for point in points]
+        return [point and of_own_share(summary, point) for point in points]
     return points
+
+
+def of_own_share(summary: Summary, ratio: float) -> float:
+    """A shard's activity is stored as a ratio of the whole card."""
+    return min(1.0, ratio / summary.share if summary.sharing and summary.share else ratio)
 
 
 @lru_cache(maxsize=4)  # a node's devices all have the same

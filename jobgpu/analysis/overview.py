@@ -44,7 +44,7 @@ class Cause(Struct, frozen=True, kw_only=True):
     """False for information, and for what is not the user's fault."""
     users_fault: bool
     jobs: int
-    users: int
+    user_count: int
     gpu_hours_at_stake: float
     example_job: str
     """The label of the job with most at stake."""
@@ -81,7 +81,7 @@ class SmallerDemand(Struct, frozen=True, kw_only=True):
     card_fraction: float
     memory_bytes: int
     jobs: int
-    users: int
+    user_count: int
     gpu_hours: float
 
     @property

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from jobgpu.analysis.trend import bounds_of
 from jobgpu.analysis.usage import UsageRequest
 from jobgpu.cli.options import format_option, selection_options
+from jobgpu.cli.pages import print_page
 from jobgpu.collector.client import ask
 from jobgpu.config import Config, load_config
 from jobgpu.model.selection import Selection
@@ -34,13 +35,15 @@ from jobgpu.report.terminal import terminal_style
     help="Write each user's summary to a file in DIR that only you can read.",
 )
 @click.option(
+    "-n",
     "--limit",
     type=click.IntRange(1, 1000),
+    metavar="N",
     default=10,
     show_default=True,
     help="The most jobs, users and accounts to list.",
 )
-@format_option("text", "markdown", "html", "json")
+@format_option("text", "json", "markdown", "html")
 def report_command(
     selection: Selection, everyone: bool, folder: Path | None, limit: int, format: str
 ) -> None:
@@ -65,7 +68,7 @@ def report_command(
         selection = replace(selection, users=(_caller(),))
     overview = ask(config, SUMMARY, SummaryRequest(selection=selection, rows=limit))
     style = terminal_style()
-    click.echo(render_summary(overview, config, format, style=style), nl=False, color=style.colour)
+    print_page(render_summary(overview, config, format, style=style), format, style)
     if implied and overview.total is None and format == "text":
         click.echo("Try an earlier --since, or choose with --user, --account or --all.", err=True)
 

@@ -3,14 +3,16 @@ from itertools import zip_longest
 import click
 
 from jobgpu.analysis.findings import unknown_settings
+from jobgpu.analysis.names import job_label
 from jobgpu.cli.options import format_option, selection_options, to_job
+from jobgpu.cli.pages import print_page
 from jobgpu.collector.client import ask
 from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.model.selection import JobRef, Selection
 from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest
-from jobgpu.report.job import as_json, render_group, render_job
-from jobgpu.report.job_json import job_json
+from jobgpu.report.job import render_group, render_job
+from jobgpu.report.job_json import as_json, job_json
 from jobgpu.report.terminal import Style, terminal_style
 
 
@@ -44,9 +46,7 @@ def show_command(
     if not answer.runs and not answer.group:
         raise JobgpuError(_not_found(job, selection))
     style = terminal_style()
-    text = _rendered(answer, config, format, style, as_list=all_runs)
-    # A file's encoding is its own, whatever the terminal's.
-    click.echo(text if format == "text" else text.encode(), nl=False, color=style.colour)
+    print_page(_rendered(answer, config, format, style, as_list=all_runs), format, style)
 
 
 def _rendered(answer: JobAnswer, config: Config, format: str, style: Style, as_list: bool) -> str:
@@ -67,10 +67,8 @@ def _rendered(answer: JobAnswer, config: Config, format: str, style: Style, as_l
 
 
 def _not_found(job: JobRef, selection: Selection) -> str:
-    task = "" if job.array_task_id is None else f"_{job.array_task_id}"
-    component = "" if job.het_offset is None else f"+{job.het_offset}"
     within = "" if selection == Selection() else " that matches these options"
     return (
-        f"found no GPU job {job.job_id}{task}{component}{within}. It may be waiting, have only "
+        f"found no GPU job {job_label(job)}{within}. It may be waiting, have only "
         "just started, have no GPU, or be someone else's. `jobgpu list` shows the jobs you can see."
     )

@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 import click
 from msgspec.structs import replace
 
-from jobgpu.cli.options import format_option, names_option
+from jobgpu.cli.options import format_option, selection_options
+from jobgpu.cli.pages import print_page
 from jobgpu.collector.client import ask
 from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
@@ -21,23 +22,20 @@ from jobgpu.report.escaping import printable
 from jobgpu.report.terminal import terminal_style
 from jobgpu.report.top import render_top
 
-_ORDERS: dict[str, Order] = {"i": "idle", "s": "start", "u": "user"}
-_KEYS = "q: quit   sort by  i: idle hours  s: start  u: user"
+_ORDERS: dict[str, Order] = {"w": "wasted", "s": "start", "u": "user"}
+_KEYS = "q: quit   sort by  w: wasted hours  s: start  u: user"
 _OWN_SCREEN, _SHELLS_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 @click.command()
-@names_option("-u", "--user", "users", metavar="USERS", help="Only these users' jobs.")
-@names_option("-A", "--account", "accounts", metavar="ACCOUNTS", help="Only these accounts.")
-@names_option("-r", "--partition", "partitions", metavar="NAMES", help="Only these partitions.")
-@names_option("-M", "--cluster", "clusters", metavar="NAMES", help="Only these clusters.")
+@selection_options
 @click.option(
     "--sort",
     type=click.Choice(list(_ORDERS.values())),
-    default="idle",
+    default="wasted",
     show_default=True,
-    help="Most idle GPU-hours first, oldest first, or by user.",
+    help="Most wasted GPU-hours first, oldest first, or by user.",
 )
 @click.option(
     "--interval",
@@ -49,27 +47,16 @@ _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 )
 @click.option("--once", is_flag=True, help="Print once and end, as it does into a pipe.")
 @format_option("text", "json")
-def top_command(
-    users: tuple[str, ...],
-    accounts: tuple[str, ...],
-    partitions: tuple[str, ...],
-    clusters: tuple[str, ...],
-    sort: Order,
-    interval: int,
-    once: bool,
-    format: str,
-) -> None:
+def top_command(selection: Selection, sort: Order, interval: int, once: bool, format: str) -> None:
     """Watch the running jobs and their GPUs.
 
     Figures are as new as each node's last snapshot, which by default comes once a minute.
     """
     config = load_config()
-    selection = Selection(users=users, accounts=accounts, partitions=partitions, clusters=clusters)
     request = RunningRequest(selection=selection, order=sort)
     if once or format == "json" or not (sys.stdout.isatty() and sys.stdin.isatty()):
         style = terminal_style()
-        text = render_top(ask(config, RUNNING, request), config, format, style)
-        click.echo(text, nl=False, color=style.colour)
+        print_page(render_top(ask(config, RUNNING, request), config, format, style), format, style)
     else:
         _watch(config, request, interval)
 

@@ -1,9 +1,11 @@
 """Figures as people read them. Unknown is never shown as zero, nor a little as nothing."""
 
-from datetime import datetime, tzinfo
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
 
 UNKNOWN = "n/a"
 GIB = 1 << 30
+KWH_J = 3.6e6
 
 
 def number(value: float | None) -> str:
@@ -71,6 +73,16 @@ def energy(energy_j: float | None) -> str:
     return f"{number(watt_hours / 1000)} kWh" if watt_hours >= 999.5 else f"{number(watt_hours)} Wh"
 
 
+def watts(power_w: float | None) -> str:
+    return UNKNOWN if power_w is None else f"{power_w:,.0f} W"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -80,3 +92,8 @@ def moment(time: float | None, zone: tzinfo | None, pattern: str = "%Y-%m-%d %H:
     if time is None:
         return UNKNOWN
     return datetime.fromtimestamp(time, zone).astimezone(zone).strftime(pattern)
+
+
+def iso_time(time: float | None) -> str | None:
+    """For programs: in UTC, to the second."""
+    return None if time is None else moment(time, UTC, "%Y-%m-%dT%H:%M:%SZ")

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from jobgpu.analysis.assess import assess
-from jobgpu.analysis.findings.advice import device_name
-from jobgpu.analysis.history import history, main_metric
+from jobgpu.analysis.history import history, main_metric, of_own_share
+from jobgpu.analysis.names import device_name
 from jobgpu.model.assessment import Assessment, Basis, DeviceFigures, Severity
 from jobgpu.model.selection import Selection
 from jobgpu.queries.query import Context, Query
@@ -16,14 +16,14 @@ from jobgpu.store.select import keys_of_running
 
 MAX_JOBS = 2000
 HISTORY_POINTS = 16
-Order = Literal["idle", "start", "user"]
+Order = Literal["wasted", "start", "user"]
 _MISSED_SNAPSHOTS = 3
 _LEAST_PATIENCE_S = 30.0
 
 
 class RunningRequest(Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
-    order: Order = "idle"
+    order: Order = "wasted"
     limit: Annotated[int, Meta(ge=1, le=MAX_JOBS)] = MAX_JOBS
 
 
@@ -53,10 +53,12 @@ class LiveJob(Struct, frozen=True, kw_only=True):
     label: str
     user: str | None
     account: str | None
+    partition: str | None
     name: str | None
     state: str | None
     elapsed_s: float
     gpu_hours: float
+    idle_gpu_hours: float
     wasted_gpu_hours: float
     efficiency: float | None
     efficiency_basis: Basis | None
@@ -75,7 +77,7 @@ class Running(Struct, frozen=True, kw_only=True):
 
 
 _ORDERS: dict[Order, Callable[[Assessment], tuple[float | str, ...]]] = {
-    "idle": lambda job: (-job.figures.wasted_gpu_hours,),
+    "wasted": lambda job: (-job.figures.wasted_gpu_hours,),
     "start": lambda job: (job.run.start,),
     "user": lambda job: (job.run.user or "", job.run.start),
 }
@@ -102,10 +104,12 @@ def _live_job(job: Assessment, context: Context) -> LiveJob:
         label=run.label,
         user=run.user,
         account=run.account,
+        partition=run.partition,
         name=run.name,
         state=run.state,
-        elapsed_s=max(run.elapsed_s, context.now - run.start - run.suspended_s),
+        elapsed_s=round(max(run.elapsed_s, context.now - run.start - run.suspended_s), 3),
         gpu_hours=figures.gpu_hours,
+        idle_gpu_hours=figures.idle_gpu_hours,
         wasted_gpu_hours=figures.wasted_gpu_hours,
         efficiency=figures.efficiency,
         efficiency_basis=figures.efficiency_basis,
@@ -125,11 +129,10 @@ def _live_device(device: DeviceFigures, job: Assessment, context: Context) -> Li
     values = fresh.values if fresh else {}
 
     def ratio(name: str) -> float | None:
-        share = summary.share if summary.sharing and summary.share else 1.0
-        return min(1.0, round(values[name] / share, 4)) if name in values else None
+        return round(of_own_share(summary, values[name]), 4) if name in values else None
 
     return LiveDevice(
-        name=device_name(device),
+        name=device_name(device, job.figures),
         node=device.node,
         uuid=summary.device.uuid,
         memory_total_bytes=summary.device.memory_total_bytes,

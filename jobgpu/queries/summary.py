@@ -171,7 +171,7 @@ def _cause(context: Context, row: dict[str, Any]) -> Cause:
         waste=bool(row["waste"]),
         users_fault=bool(row["users_fault"]),
         jobs=row["jobs"],
-        users=row["users"],
+        user_count=row["users"],
         gpu_hours_at_stake=row["hours"],
         example_job=example.label,
         example_name=example.name,

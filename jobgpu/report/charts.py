@@ -9,11 +9,11 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from jobgpu.analysis.findings.advice import device_name
 from jobgpu.analysis.history import Points, history, main_metric
+from jobgpu.analysis.names import device_name
 from jobgpu.model import units
 from jobgpu.model.assessment import Assessment
-from jobgpu.report.facts import METRIC_NAMES, watts
+from jobgpu.report.facts import METRIC_NAMES
 
 _COLUMNS = 160
 _TICK_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
@@ -71,7 +71,7 @@ def timelines(assessment: Assessment) -> list[Chart]:
     charts = [
         _chart(assessment, "Activity", dict(reversed(METRIC_NAMES.items())), 1, units.percent),
         _chart(assessment, "Memory in use", {"memory_used_bytes": ""}, memory, units.size),
-        _chart(assessment, f"Power{whose}", {"power_w": ""}, power, watts),
+        _chart(assessment, f"Power{whose}", {"power_w": ""}, power, units.watts),
     ]
     return [chart for chart in charts if chart.lines]
 
@@ -130,15 +130,15 @@ def _stretches(columns: list[list[float]]) -> Iterator[list[int]]:
 
 
 def heat_map(assessment: Assessment) -> HeatMap | None:
-    devices = assessment.figures.devices
-    metric = main_metric(assessment.figures)
+    figures = assessment.figures
+    devices, metric = figures.devices, main_metric(figures)
     rows = _histories(assessment, metric)
     if all(value is None for row in rows for value in row):
         return None
     every = 1 if len(devices) <= _LABELLED_ROWS else 2 ** math.ceil(math.log2(len(devices) / 16))
     row_px = max(1, min(_ROW_PX, _LABELLED_ROWS * _ROW_PX // len(devices)))
     labels = [
-        (round(100 * (number + 0.5) / len(devices), 2), device_name(devices[number]))
+        (round(100 * (number + 0.5) / len(devices), 2), device_name(devices[number], figures))
         for number in range(0, len(devices), every)
     ]
     image = base64.b64encode(_png([bytes(map(_shade, row)) for row in rows])).decode()

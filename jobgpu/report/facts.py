@@ -7,13 +7,14 @@ from statistics import median
 from msgspec import Struct
 
 from jobgpu.analysis.figures import weighted_mean
-from jobgpu.analysis.findings.advice import device_name, listed, nodes_of
 from jobgpu.analysis.findings.case import own_memory_bytes
-from jobgpu.analysis.history import Points, history, main_metric
+from jobgpu.analysis.history import Points, history, main_metric, of_own_share
+from jobgpu.analysis.names import device_name, nodes_of
 from jobgpu.model import units
 from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.run import Run
+from jobgpu.model.units import listed, watts
 from jobgpu.report.notes import sources_of
 
 METRIC_NAMES = {"sm_active": "SM activity", "gpu_util": "GPU-Util"}
@@ -53,10 +54,6 @@ def memory_of(used_bytes: float | None, total_bytes: float | None) -> str:
     return f"{used:.{1 if 0 < used < 9.95 else 0}f}/{total_bytes / units.GIB:.0f} GiB"
 
 
-def watts(power_w: float | None) -> str:
-    return units.UNKNOWN if power_w is None else f"{power_w:,.0f} W"
-
-
 def device_table(assessment: Assessment, most: int) -> Table:
     figures = assessment.figures
     metric = main_metric(figures)
@@ -64,7 +61,7 @@ def device_table(assessment: Assessment, most: int) -> Table:
     devices, spread = [device for device in figures.devices if device.node not in missing], None
     if len(devices) > most:
         devices, spread = _outliers(devices, metric)
-    rows = [_row(device, assessment.run, metric) for device in devices]
+    rows = [_row(device, assessment, metric) for device in devices]
     return Table(rows=rows, metric=METRIC_NAMES[metric], spread=spread)
 
 
@@ -88,12 +85,12 @@ def _outliers(devices: list[DeviceFigures], metric: str) -> tuple[list[DeviceFig
     return [known[place] for place in sorted(places)], spread
 
 
-def _row(device: DeviceFigures, run: Run, metric: str) -> Row:
-    summary = device.summary
+def _row(device: DeviceFigures, assessment: Assessment, metric: str) -> Row:
+    summary, run = device.summary, assessment.run
     doubts = {"estimated": device.estimated, "suspect": bool(summary.suspect)}
     power_w = summary.mean("power_w")
     return Row(
-        name=device_name(device),
+        name=device_name(device, assessment.figures),
         gpu_util=marked(device.gpu_util, **doubts),
         sm_active=marked(device.sm_active, **doubts),
         memory=memory_of(own_memory_bytes(summary), summary.device.memory_total_bytes),
@@ -161,7 +158,7 @@ def _now(figures: Figures) -> str | None:
         return f"idle for {units.duration(quiet_s)}"
     means = {
         label: weighted_mean(
-            (state.values[name] / (summary.share if summary.sharing else 1), summary.share)
+            (of_own_share(summary, state.values[name]), summary.share)
             for summary, state in states
             if name in state.values and summary.share
         )

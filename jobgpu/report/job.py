@@ -1,6 +1,5 @@
 """The report on one run, or on a whole array."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from jobgpu.queries.groups import Group
 from jobgpu.queries.jobs import OtherRun
 from jobgpu.report import charts, facts
 from jobgpu.report.environment import SUFFIXES, render
-from jobgpu.report.job_json import group_json, job_json
+from jobgpu.report.job_json import as_json, group_json, job_json
 from jobgpu.report.notes import notes_on
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.report.verdict import paint_of, verdict_on, verdict_on_group
@@ -95,10 +94,6 @@ def group_values(group: Group, config: Config, format: str = "text") -> dict[str
         "findings": shown,
         "more_findings": [each.finding.id for each in group.findings if each not in shown],
     }
-
-
-def as_json(data: object) -> str:
-    return json.dumps(data, indent=2) + "\n"
 
 
 def _top(findings: Sequence[Finding]) -> list[Finding]:

@@ -1,17 +1,17 @@
 """A run as `show --format json` and the HTTP API give it. Keys are added, never changed."""
 
-from datetime import UTC
+import json
 from typing import Any
 
 from msgspec import to_builtins
 
-from jobgpu.analysis.findings.advice import nodes_of
 from jobgpu.analysis.findings.explain import Explanation
+from jobgpu.analysis.names import device_name, nodes_of
 from jobgpu.model.assessment import Assessment, DeviceFigures, Use
 from jobgpu.model.metrics import METRICS, NO_DATA
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
-from jobgpu.model.units import moment
+from jobgpu.model.units import iso_time as iso_time
 from jobgpu.queries.groups import Group
 
 SCHEMA = 1
@@ -20,6 +20,10 @@ _AS_THEY_ARE = (
     "het_job_id het_offset restart_count interactive suspended_s time_limit_s cpus cpu_time_s "
     "host_memory_bytes host_memory_peak_bytes reconciled simulated"
 )
+
+
+def as_json(data: object) -> str:
+    return json.dumps(data, indent=2) + "\n"
 
 
 def job_json(assessment: Assessment, explanation: Explanation | None = None) -> dict[str, Any]:
@@ -33,13 +37,13 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
         "start": iso_time(run.start),
         "end": iso_time(run.end),
         "elapsed_s": round(run.elapsed_s, 3),
-        **use_json(figures),
+        **_use(figures),
         "estimated": figures.estimated,
         "energy_estimated": figures.energy_estimated,
         "suspect": figures.suspect,
         "nodes": nodes_of(run),
         "missing_nodes": list(figures.missing_nodes),
-        "devices": [_device(device, run) for device in figures.devices],
+        "devices": [_device(device, assessment) for device in figures.devices],
         "findings": [to_builtins(finding) for finding in assessment.findings],
         "records": [
             {
@@ -71,11 +75,11 @@ def group_json(group: Group) -> dict[str, Any]:
         "start": iso_time(job.start),
         "end": iso_time(job.end),
         "elapsed_s": None if job.end is None else round(job.elapsed_s, 3),
-        **use_json(group.use),
+        **_use(group.use),
         **to_builtins(group.flags),
         "devices": [],
         "findings": [
-            {**to_builtins(each.finding), "runs": each.runs, "example": each.example}
+            {**to_builtins(each.finding), "runs": each.runs, "example_job": each.example}
             for each in group.findings
         ],
         "group": {
@@ -83,8 +87,8 @@ def group_json(group: Group) -> dict[str, Any]:
             "members": group.members,
             "runs": group.runs,
             "states": group.states,
-            "efficiency": spread and dict(zip(("min", "p50", "max"), spread, strict=True)),
-            "most_idle": [
+            "efficiency_spread": spread and dict(zip(("min", "p50", "max"), spread, strict=True)),
+            "wasteful_jobs": [
                 {
                     "label": line.run.label,
                     "state": line.run.state,
@@ -99,11 +103,7 @@ def group_json(group: Group) -> dict[str, Any]:
     }
 
 
-def iso_time(time: float | None) -> str | None:
-    return None if time is None else moment(time, UTC, "%Y-%m-%dT%H:%M:%SZ")
-
-
-def use_json(use: Use) -> dict[str, Any]:
+def _use(use: Use) -> dict[str, Any]:
     return {
         "gpu_hours": use.gpu_hours,
         "device_hours": use.device_hours,
@@ -119,10 +119,11 @@ def use_json(use: Use) -> dict[str, Any]:
     }
 
 
-def _device(figures: DeviceFigures, run: Run) -> dict[str, Any]:
+def _device(figures: DeviceFigures, assessment: Assessment) -> dict[str, Any]:
     summary = figures.summary
     device = summary.device
     return {
+        "name": device_name(figures, assessment.figures),
         "node": figures.node or None,
         "uuid": device.uuid,
         "minor": device.minor,
@@ -135,12 +136,13 @@ def _device(figures: DeviceFigures, run: Run) -> dict[str, Any]:
         "memory_total_bytes": device.memory_total_bytes,
         "source": summary.source,
         "sources_s": summary.sources_s,
-        **use_json(figures),
+        **_use(figures),
         "gpu_util_metric": summary.util_metric,
         "energy_basis": summary.energy_basis,
         "estimated": figures.estimated,
         "energy_estimated": figures.energy_estimated,
-        "suspect": list(summary.suspect),
+        "suspect": bool(summary.suspect),
+        "suspicions": list(summary.suspect),
         "invalid_values": summary.invalid_values,
         "process_peak_bytes": summary.process_peak_bytes,
         "counters": summary.counters,
@@ -150,7 +152,7 @@ def _device(figures: DeviceFigures, run: Run) -> dict[str, Any]:
         ],
         "dcgm_stats": summary.dcgm_stats,
         "lately": to_builtins(summary.lately),
-        "metrics": {name: _metric(summary, name, run) for name in METRICS},
+        "metrics": {name: _metric(summary, name, assessment.run) for name in METRICS},
     }
 
 

@@ -1,15 +1,15 @@
 """What a reader must know to trust a run's figures: where they came from, and what they lack."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from jobgpu.analysis.findings.advice import device_name, listed, named
-from jobgpu.analysis.findings.faults import PROGRAM_XIDS
+from jobgpu.analysis.findings.faults import is_fault
+from jobgpu.analysis.names import device_name, named
 from jobgpu.model import metrics
 from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
 from jobgpu.model.reading import Incident
 from jobgpu.model.run import Run
-from jobgpu.model.units import duration, percent, plural
+from jobgpu.model.units import duration, listed, percent, plural
 
 _MOST = 4
 _SOURCES = {"dcgm": "DCGM", "nvml": "NVML", "replay": "a recording", "js1": "a JS1 comment"}
@@ -37,7 +37,7 @@ def notes_on(assessment: Assessment) -> list[str]:
     told = list(dict.fromkeys(note for record in run.records for note in record.notes))
     return [
         *_gaps(run, figures),
-        *_few(list(_incidents(figures.devices)), "incident"),
+        *_few(list(_incidents(figures)), "incident"),
         *_stand_ins(figures),
         *_few(told, "note"),
     ]
@@ -70,7 +70,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
         yield f"No record has come from {listed(figures.missing_nodes, 8)}.{covers}"
     blank = [d for d in figures.devices if not d.breakdown.measured and d.summary.device.uuid]
     if blank and figures.breakdown.measured:
-        yield f"There are no readings for {named(blank)}."
+        yield f"There are no readings for {named(blank, figures)}."
     coverage = figures.coverage
     if coverage and coverage < 0.98 and (1 - coverage) * run.elapsed_s > 3:
         yield f"Readings cover {percent(coverage)} of the GPU-hours. The rest is unknown, not idle."
@@ -83,16 +83,17 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
         yield f"The job was suspended for {duration(run.suspended_s)}, which is not counted."
 
 
-def _incidents(devices: Sequence[DeviceFigures]) -> Iterator[str]:
-    found = [(device, incident) for device in devices for incident in device.summary.incidents]
+def _incidents(figures: Figures) -> Iterator[str]:
+    found = [(device, each) for device in figures.devices for each in device.summary.incidents]
     for device, incident in sorted(found, key=lambda pair: not pair[1].serious):
         when = duration(max(0.0, incident.at_s + device.offset_s))
         what = incident.message.rstrip(".")
-        yield f"{device_name(device)}, after {when}: {what}. {_meaning(incident)}".rstrip()
+        name = device_name(device, figures)
+        yield f"{name}, after {when}: {what}. {_meaning(incident)}".rstrip()
 
 
 def _meaning(incident: Incident) -> str:
-    if incident.kind == "xid" and incident.code in PROGRAM_XIDS and not incident.serious:
+    if incident.kind == "xid" and not is_fault(incident):
         return "That usually comes from the program, not from the card."
     return _INCIDENTS.get(incident.kind, "")
 
@@ -101,7 +102,7 @@ def _stand_ins(figures: Figures) -> Iterator[str]:
     measured = [device for device in figures.devices if device.breakdown.measured]
 
     def where(devices: list[DeviceFigures]) -> str:
-        return "" if len(devices) == len(figures.devices) else f" on {named(devices)}"
+        return "" if len(devices) == len(figures.devices) else f" on {named(devices, figures)}"
 
     if lacking := [d for d in measured if d.sm_active_hours < 0.9 * d.breakdown.measured]:
         reason = _REASONS.get(lacking[0].summary.missing.get("sm_active", ""), "it has no readings")

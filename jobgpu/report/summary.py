@@ -1,6 +1,5 @@
 """The summary of a period, in each format."""
 
-import json
 import math
 from typing import Any
 
@@ -8,6 +7,7 @@ from jobgpu.analysis.overview import Overview, Period, wasted_ratio
 from jobgpu.config import Config
 from jobgpu.report import summary_words
 from jobgpu.report.environment import SUFFIXES, render
+from jobgpu.report.job_json import as_json
 from jobgpu.report.summary_json import summary_json
 from jobgpu.report.terminal import PLAIN, Style
 
@@ -19,7 +19,7 @@ def render_summary(
 ) -> str:
     """`format` is `text`, `markdown`, `html` or `json`."""
     if format == "json":
-        return json.dumps(summary_json(overview), indent=2) + "\n"
+        return as_json(summary_json(overview))
     template = f"summary/report.{SUFFIXES[format]}"
     return render(template, config, style, **summary_values(overview, config))
 

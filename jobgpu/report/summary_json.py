@@ -7,7 +7,8 @@ import msgspec
 from jobgpu.analysis.overview import Overview, Period, wasted_ratio
 from jobgpu.analysis.usage import UsageRow, figure_columns
 from jobgpu.model.breakdown import Breakdown
-from jobgpu.report.job_json import iso_time
+from jobgpu.model.units import iso_time
+from jobgpu.report.job_json import SCHEMA
 
 Json = dict[str, Any]
 
@@ -19,7 +20,7 @@ _UNKNOWN_WITH_NO_JOBS = frozenset(
 def summary_json(overview: Overview) -> Json:
     selection, best = overview.selection, overview.best_change
     return {
-        "schema": 1,
+        "schema": SCHEMA,
         "scope": overview.scope,
         **dict.fromkeys(("user", "account", "cluster")),
         overview.scope: overview.name,

@@ -7,9 +7,8 @@ from jobgpu.analysis.overview import CardTrouble, Cause, JobGroup, Overview
 from jobgpu.analysis.periods import day_of
 from jobgpu.analysis.trend import is_midnight, last_day
 from jobgpu.analysis.usage import UsageRow
-from jobgpu.model.units import energy, moment, number, percent, plural
+from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
 
-_KWH_J = 3.6e6
 _NEARLY_ALL = 0.99
 _MUCH_UNDERUSED = 0.25
 """Healthy training leaves about a fifth of the cores unused."""
@@ -93,7 +92,7 @@ def figures(overview: Overview) -> Iterator[tuple[str, str]]:
     if total.energy_kwh is not None:
         guessed = total.estimated_energy_kwh > (1 - _NEARLY_ALL) * total.energy_kwh
         label = _over("energy", total.energy_gpu_hours, total, "partly estimated" * guessed)
-        yield energy(total.energy_kwh * _KWH_J), label
+        yield energy(total.energy_kwh * KWH_J), label
     if total.co2_kg is not None:
         yield f"{number(total.co2_kg)} kg", _over("CO2", total.energy_gpu_hours, total)
     if total.cost is not None:

@@ -3,11 +3,11 @@
 from msgspec import Struct, to_builtins
 
 from jobgpu.config import Config
+from jobgpu.model.units import iso_time, watts
 from jobgpu.queries.running import LiveDevice, LiveJob, Running
 from jobgpu.report import facts
 from jobgpu.report.environment import render
-from jobgpu.report.job import as_json
-from jobgpu.report.job_json import SCHEMA, iso_time
+from jobgpu.report.job_json import SCHEMA, as_json
 from jobgpu.report.terminal import Style
 from jobgpu.report.verdict import paint_of
 
@@ -31,7 +31,15 @@ def render_top(
 ) -> str:
     """With a height, only the jobs that fit."""
     if format == "json":
-        return as_json({"schema": SCHEMA, **to_builtins(running), "now": iso_time(running.now)})
+        return as_json(
+            {
+                "schema": SCHEMA,
+                "now": iso_time(running.now),
+                "job_count": running.job_count,
+                "device_count": running.device_count,
+                "items": to_builtins(running.jobs),
+            }
+        )
     entries: list[Entry] = []
     lines = _FRAME_LINES
     for job in running.jobs:
@@ -54,7 +62,7 @@ def render_top(
         is_fresh=_is_fresh,
         marked=facts.marked,
         memory_of=facts.memory_of,
-        watts=facts.watts,
+        watts=watts,
         paint_of=paint_of,
     )
 

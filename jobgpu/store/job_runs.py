@@ -9,6 +9,7 @@ from jobgpu.model.assessment import Basis, Use
 from jobgpu.model.breakdown import PARTS, Breakdown
 from jobgpu.model.run import Run
 from jobgpu.model.selection import JobRef, Selection, Viewer
+from jobgpu.model.units import KWH_J
 from jobgpu.store.database import Database
 from jobgpu.store.select import keys_of_job
 
@@ -17,7 +18,6 @@ _FACTS = (
     *("array_job_id", "array_task_id", "het_job_id", "het_offset", "suspended_s"),
 )
 _KEYS = "(SELECT value FROM json_each(?))"
-_J_A_KWH = 3.6e6
 
 
 class RunLine(Struct, frozen=True):
@@ -81,7 +81,7 @@ def use_of_runs(db: Database, keys: Sequence[int]) -> tuple[Use, Flags]:
         gpu_util_hours=total["gpu_util_hours"],
         sm_active=mean("sm_active"),
         sm_active_hours=total["sm_active_hours"],
-        energy_j=total["energy_kwh"] * _J_A_KWH if total["energy_gpu_hours"] else None,
+        energy_j=total["energy_kwh"] * KWH_J if total["energy_gpu_hours"] else None,
     )
     return use, Flags(*map(bool, (simulated, estimated, total["estimated_energy_kwh"], suspect)))
 

@@ -80,7 +80,8 @@ class PeriodRuns:
         rows = self._query(
             f"""SELECT model, card_fraction,
                        CAST(max(memory_total_bytes) * card_fraction AS INTEGER) AS memory_bytes,
-                       count(*) AS jobs, count(DISTINCT user) AS users, total(hours) AS gpu_hours
+                       count(*) AS jobs, count(DISTINCT user) AS user_count,
+                       total(hours) AS gpu_hours
                 FROM (SELECT *, CASE WHEN need <= 0.125 THEN 0.125 WHEN need <= 0.25 THEN 0.25
                                      ELSE 0.5 END AS card_fraction
                       FROM (SELECT run, user, model, memory_total_bytes,

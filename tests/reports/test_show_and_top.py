@@ -158,8 +158,20 @@ def test_top_puts_the_idlest_job_first_and_does_not_pass_old_figures_as_new(db, 
     assert "and 60 busier GPUs" in text
     assert "\x1b" not in text
     assert max(map(width_of, lines)) <= 80
-    jobs = {job["job_id"]: job for job in json.loads(jobgpu("top", "--format=json").stdout)["jobs"]}
+    items = json.loads(jobgpu("top", "--format=json").stdout)["items"]
+    jobs = {job["job_id"]: job for job in items}
     assert [jobs[job]["devices"][0]["gpu_util"] for job in "123"] == [1, 0, None]
+
+
+def test_top_selects_jobs_as_the_other_commands_do(db, config):
+    store(db, config, running(1, (3600, BUSY)), running(2, (60, BUSY), state="SUSPENDED"))
+
+    def labels(*options):
+        items = json.loads(jobgpu("top", "--format=json", *options).stdout)["items"]
+        return [job["label"] for job in items]
+
+    assert labels("--state", "S") == ["2"]
+    assert labels("--until", "30m") == ["1"]
 
 
 def test_top_keeps_to_the_screens_height(db, config):

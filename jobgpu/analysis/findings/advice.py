@@ -1,10 +1,7 @@
-"""Commands to suggest, where the site lets users run them, and names for devices."""
-
-from collections.abc import Sequence
+"""Commands to suggest, where the site lets users run them."""
 
 from jobgpu.analysis.findings.case import Case
-from jobgpu.model.assessment import DeviceFigures
-from jobgpu.model.run import Run
+from jobgpu.model.units import listed as listed
 
 END_THE_SESSION = "End an interactive session when you step away, and run long work with sbatch."
 
@@ -42,29 +39,3 @@ def without_gpus(case: Case, *options: str) -> str:
 
 def may_ask_for_fewer(case: Case) -> bool:
     return case.run.partition not in case.config.findings.whole_node_partitions
-
-
-def device_name(device: DeviceFigures) -> str:
-    """Such as `n1:0`, or `n1:0/7` for MIG instance 7 on that card."""
-    card = device.summary.device
-    number = card.minor if card.index is None else card.index
-    instance = card.mig.gpu_instance_id if card.mig else None
-    if not device.node and number is None:
-        return "GPU"
-    name = f"{device.node or 'gpu'}:{'?' if number is None else number}"
-    return name if instance is None else f"{name}/{instance}"
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    if len(names) > most:
-        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def nodes_of(run: Run) -> list[str]:
-    """An imported log may name none."""
-    return [node for node in run.nodes or dict.fromkeys(r.node for r in run.records) if node]
-
-
-def named(devices: Sequence[DeviceFigures]) -> str:
-    return listed([device_name(device) for device in devices])

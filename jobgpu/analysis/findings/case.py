@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from jobgpu.analysis.figures import HOUR_S
-from jobgpu.analysis.findings.faults import faults_of
 from jobgpu.analysis.findings.pace import did_nothing, idle_ends
 from jobgpu.config import Config
 from jobgpu.model.assessment import DeviceFigures, Figures, Offer
@@ -138,7 +137,7 @@ def _excuse(run: Run, figures: Figures, config: Config) -> str | None:
     if run.elapsed_s < shortest_s(run, config):
         return f"it ran for less than {duration(shortest_s(run, config))}"
     # One bad card can stall all the others.
-    if any(fault.serious for device in figures.devices for fault in faults_of(device.summary)):
+    if any(device.summary.card_failed for device in figures.devices):
         return "a GPU had a hardware fault"
     return None
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobgpu.analysis.findings import RULES
-from jobgpu.analysis.findings.advice import named
 from jobgpu.analysis.findings.case import case_of, shortest_s
 from jobgpu.analysis.findings.judge import trials
 from jobgpu.analysis.findings.rule import Comparison
+from jobgpu.analysis.names import named
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, DeviceFigures, Offer, Severity
 
@@ -28,8 +28,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     min_job_s: float
     min_coverage: float
     idle_below: float
-    devices: dict[str, str]
-    """Their names, by what was made of them."""
+    judged_as: dict[str, str]
+    """The devices' names, by what was made of them."""
     rules: list[Ruling]
 
 
@@ -46,7 +46,9 @@ def explain(assessment: Assessment, config: Config, offers: Sequence[Offer] = ()
         min_job_s=shortest_s(assessment.run, config),
         min_coverage=config.findings.min_coverage,
         idle_below=config.findings.idle_below,
-        devices={verdict: named(devices) for verdict, devices in groups.items() if devices},
+        judged_as={
+            what: named(devices, case.figures) for what, devices in groups.items() if devices
+        },
         rules=[
             Ruling(
                 id=rule.id,

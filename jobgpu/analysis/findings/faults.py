@@ -6,7 +6,7 @@ from jobgpu.model.reading import Incident
 from jobgpu.model.summary import Summary
 from jobgpu.model.units import plural
 
-PROGRAM_XIDS = (13, 31, 43, 45)
+_PROGRAM_XIDS = (13, 31, 43, 45)
 """Usually a program's own doing, such as an illegal address or an abort."""
 
 
@@ -17,7 +17,7 @@ class Fault(Struct, frozen=True):
 
 def is_fault(incident: Incident) -> bool:
     if incident.kind == "xid":
-        return incident.serious or incident.code not in PROGRAM_XIDS
+        return incident.serious or incident.code not in _PROGRAM_XIDS
     return incident.kind == "health" and incident.serious
 
 

@@ -1,9 +1,9 @@
 """Trouble with the card or its readings, which is never the user's doing."""
 
-from jobgpu.analysis.findings import advice
 from jobgpu.analysis.findings.case import Case, wasted
 from jobgpu.analysis.findings.faults import Fault, faults_of
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.analysis.names import device_name, named
 from jobgpu.model.assessment import DeviceFigures
 from jobgpu.model.units import percent
 
@@ -40,7 +40,7 @@ def hardware_errors(case: Case, trial: Trial) -> Draft | None:
     return Draft(
         severity="critical" if fault.serious else "warning",
         gpu_hours=wasted(devices) if fault.serious else 0.0,
-        message=f"On {advice.device_name(device)}: {fault.what}{more}. {_NOT_YOURS}{doubt}",
+        message=f"On {device_name(device, case.figures)}: {fault.what}{more}. {_NOT_YOURS}{doubt}",
         fix=f"Tell the cluster's admins about {_where(case, device)}."
         + (" Check the results, or run it again elsewhere." if fault.serious else ""),
         commands=(f"#SBATCH --exclude={device.node}",) if fault.serious and device.node else (),
@@ -69,7 +69,7 @@ def throttled(case: Case, trial: Trial) -> Draft | None:
     return Draft(
         severity="warning",
         gpu_hours=sum(min(d.breakdown.busy, share * d.gpu_hours) for d, share in slowed),
-        message=f"{advice.device_name(device)} lowered its clock to protect itself for "
+        message=f"{device_name(device, case.figures)} lowered its clock to protect itself for "
         f"{percent(worst)} of the job{heat}. {_NOT_YOURS}",
         fix=f"Tell the cluster's admins about {_where(case, device)}. The node's "
         "cooling or power may need a look.",
@@ -101,9 +101,10 @@ def suspect_readings(case: Case, trial: Trial) -> Draft | None:
     if not trial.meets("min_suspect_devices", len(suspects)):
         return None
     kinds = sorted({kind for device in suspects for kind in device.summary.suspect})
+    reasons = " and ".join(_SUSPICIONS[kind] for kind in kinds)
     return Draft(
-        message=f"On {advice.named(suspects)}, {' and '.join(_SUSPICIONS[kind] for kind in kinds)}"
-        f". {_NOT_YOURS} Those activity figures are not held against the job.",
+        message=f"On {named(suspects, case.figures)}, {reasons}. "
+        f"{_NOT_YOURS} Those activity figures are not held against the job.",
         fix="There is nothing to change in the job. The cluster's admins can check the counters.",
         evidence={"suspicions": ",".join(kinds)},
     )

@@ -5,6 +5,7 @@ import shlex
 from jobgpu.analysis.findings import advice
 from jobgpu.analysis.findings.case import Case, busy_share, own_memory_bytes
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.analysis.names import device_name
 from jobgpu.model.assessment import DeviceFigures, Offer
 from jobgpu.model.units import percent, size
 
@@ -106,7 +107,8 @@ def near_memory_limit(case: Case, trial: Trial) -> Draft | None:
     )
     return Draft(
         severity="warning" if failed else "info",
-        message=f"{advice.device_name(fullest)} reached {size(peak)} of {size(total)}. {reading}",
+        message=f"{device_name(fullest, case.figures)} reached {size(peak)} of {size(total)}. "
+        f"{reading}",
         fix="If the output says 'out of memory', use a smaller batch. Mixed precision and "
         "activation checkpointing save memory too.",
         evidence={"memory_peak_bytes": peak, "memory_total_bytes": total},

@@ -16,10 +16,10 @@ from jobgpu.importers import input as limits
 from jobgpu.store.ingest import store_records
 from tests.builders import record_of
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 LOGS = DATA / "tool-logs"
 QUERY = LOGS / "nvidia-smi-query.csv"
-TRACES = Path(__file__).parents[1] / "jobgpu/demo/traces"
+TRACES = Path(__file__).parents[2] / "jobgpu/demo/traces"
 EXPECTED = json.loads((DATA / "traces-expected.json").read_text())
 DUMP = (
     "JobID|JobIDRaw|User|State|Start|End|NodeList|AllocTRES\n"
@@ -107,9 +107,16 @@ def test_a_log_with_no_dates_ends_when_it_is_imported(db):
 
 def test_mig_readings_above_one_are_suspect():
     job = imported(LOGS / "dcgmi-dmon-mig.txt", "--interval", 1)
-    assert job["suspect"] and all(device["suspect"] for device in job["devices"])
+    assert job["suspect"] and all(device["suspect"] is True for device in job["devices"])
+    assert all("mixed_mig_layout" in device["suspicions"] for device in job["devices"])
     assert job["sm_active"] <= 1
     assert "129" not in jobgpu("show", 1)
+
+
+def test_devices_with_no_number_are_told_apart_by_their_order():
+    job = imported(LOGS / "dcgmi-dmon-mig.txt", "--interval", 1)
+    assert [device["name"] for device in job["devices"]] == ["gpu:#1", "gpu:#2"]
+    assert "On gpu:#1 and gpu:#2" in jobgpu("show", 1)
 
 
 def test_mig_instances_count_by_their_given_size():

@@ -16,8 +16,8 @@ from jobgpu.importers.log import LogOptions, read_log
 from jobgpu.model.record import decode_record, encode_record
 from tests.builders import record_of
 
-LOGS = Path(__file__).parent / "data/tool-logs"
-TRACE = Path(__file__).parents[1] / "jobgpu/demo/traces/pcie_bound.csv"
+LOGS = Path(__file__).parents[1] / "data/tool-logs"
+TRACE = Path(__file__).parents[2] / "jobgpu/demo/traces/pcie_bound.csv"
 SAMPLES = {path.name: path.read_text() for path in (*sorted(LOGS.iterdir()), TRACE)}
 QUERY, DMON = SAMPLES["nvidia-smi-query.csv"], SAMPLES["nvidia-smi-dmon.txt"]
 NOON = datetime(2026, 12, 25, 12)

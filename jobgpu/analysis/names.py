@@ -1,0 +1,39 @@
+"""What reports call a job, its nodes and its devices."""
+
+from collections.abc import Sequence
+
+from jobgpu.model.assessment import DeviceFigures, Figures
+from jobgpu.model.run import Run
+from jobgpu.model.selection import JobRef
+from jobgpu.model.units import listed
+
+
+def job_label(job: JobRef) -> str:
+    task = "" if job.array_task_id is None else f"_{job.array_task_id}"
+    component = "" if job.het_offset is None else f"+{job.het_offset}"
+    return f"{job.job_id}{task}{component}"
+
+
+def nodes_of(run: Run) -> list[str]:
+    """An imported log may name none."""
+    return [node for node in run.nodes or dict.fromkeys(r.node for r in run.records) if node]
+
+
+def device_name(device: DeviceFigures, figures: Figures) -> str:
+    """Such as `n1:0`, or `n1:0/7` for MIG instance 7 on that card.
+
+    Where the card's number is unknown, `n1:#2` is the second of the run's devices on that node.
+    """
+    card, node = device.summary.device, device.node or "gpu"
+    number = card.minor if card.index is None else card.index
+    if number is not None:
+        instance = card.mig.gpu_instance_id if card.mig else None
+        return f"{node}:{number}" if instance is None else f"{node}:{number}/{instance}"
+    if not device.node and len(figures.devices) == 1:
+        return "GPU"
+    beside = [other for other in figures.devices if other.node == device.node]
+    return f"{node}:#{[other is device for other in beside].index(True) + 1}"
+
+
+def named(devices: Sequence[DeviceFigures], figures: Figures) -> str:
+    return listed([device_name(device, figures) for device in devices])
