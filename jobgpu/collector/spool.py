@@ -6,7 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobgpu.collector.receipt import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Receipt
@@ -59,6 +59,14 @@ def trusted_owners(folder: Path) -> set[int]:
     return {0, SQUASHED_ROOT_UID, os.geteuid(), folder.stat().st_uid}
 
 
+def read_trusted(path: Path, owners: set[int]) -> bytes:
+    """Raises BadRecord unless it is a small plain file that only one of `owners` has written."""
+    _check(path.lstat(), owners)
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+        _check(os.fstat(file.fileno()), owners)  # it may have been swapped in between
+        return file.readall()
+
+
 def sweep(folder: Path, now: float) -> None:
     """Removes the halves of files that dying writers left. Their records are sent again."""
     for path in folder.glob(".*.json.*"):
@@ -80,7 +88,7 @@ def _batches(folder: Path, owners: set[int]) -> Iterator[tuple[Batch, dict[Path,
     batch, unread, size_bytes = Batch(), dict[Path, Receipt](), 0
     for path in waiting_records(folder):
         try:
-            batch[path] = _read(path, owners)
+            batch[path] = read_trusted(path, owners)
             size_bytes += len(batch[path])
         except FileNotFoundError:
             continue  # another pass took it
@@ -94,18 +102,11 @@ def _batches(folder: Path, owners: set[int]) -> Iterator[tuple[Batch, dict[Path,
     yield batch, unread
 
 
-def _read(path: Path, owners: set[int]) -> bytes:
-    _check(path.lstat(), owners)
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-        _check(os.fstat(file.fileno()), owners)  # it may have been swapped in between
-        return file.readall()
-
-
 def _check(found: os.stat_result, owners: set[int]) -> None:
     if not stat.S_ISREG(found.st_mode):
         raise BadRecord("not a plain file")
     if found.st_uid not in owners:
-        raise BadRecord(f"the file belongs to uid {found.st_uid}, and only root may deliver")
+        raise BadRecord(f"the file belongs to uid {found.st_uid}, who may not deliver here")
     if found.st_mode & 0o022:
         raise BadRecord("others than its owner could write to the file")
     if found.st_size > MAX_RECORD_BYTES:
@@ -115,13 +116,24 @@ def _check(found: os.stat_result, owners: set[int]) -> None:
 def _set_aside(path: Path, reason: str, owners: set[int]) -> None:
     aside = path.parent / REJECTED
     try:
-        aside.mkdir(mode=0o700, exist_ok=True)
-        found = aside.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in owners:
-            raise JobgpuError(f"{aside} is not jobgpu's own folder: remove it")
-        write_atomically(aside / f"{path.name}.reason", f"{reason}\n".encode(), durable=False)
-        path.replace(aside / path.name)
+        with _own_folder(aside, owners) as held:
+            write_atomically(held / f"{path.name}.reason", f"{reason}\n".encode(), durable=False)
+            path.replace(held / path.name)
     except (OSError, JobgpuError) as error:
         log.warning("%r is rejected (%s), and cannot be set aside: %s", str(path), reason, error)
     else:
         log.warning("%r is set aside in %s: %s", path.name, aside, reason)
+
+
+@contextmanager
+def _own_folder(folder: Path, owners: set[int]) -> Iterator[Path]:
+    """A name that keeps leading to this folder, even if someone puts a link in its place."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        found = os.fstat(descriptor)
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in owners:
+            raise JobgpuError(f"{folder} is not jobgpu's own folder: remove it")
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)

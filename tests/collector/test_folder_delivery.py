@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from jobgpu.cli import main
-from jobgpu.collector import intake
+from jobgpu.collector import intake, spool
 from jobgpu.collector.passes import run_pass
 from jobgpu.collector.spool import SQUASHED_ROOT_UID, drain, waiting_records
 from jobgpu.errors import JobgpuError
@@ -182,6 +182,21 @@ def test_nothing_is_set_aside_through_a_link(settings, shared, tmp_path):
     (shared / "b.json").write_bytes(encode_record(job(2)))
     assert run_pass(settings(), [shared], {}).records == {"accepted": 1, "rejected": 1}
     assert os.listdir(tmp_path / "target") == []
+
+
+def test_nor_through_a_link_that_comes_after_the_check(settings, shared, tmp_path, monkeypatch):
+    def swap_then_write(*arguments, **options):
+        (shared / "rejected").rename(shared / ".moved")
+        (shared / "rejected").symlink_to(tmp_path / "target")
+        write(*arguments, **options)
+
+    write = spool.write_atomically
+    monkeypatch.setattr(spool, "write_atomically", swap_then_write)
+    (tmp_path / "target").mkdir()
+    (shared / "a.json").write_text("nonsense")
+    run_pass(settings(), [shared], {})
+    assert os.listdir(tmp_path / "target") == []
+    assert sorted(os.listdir(shared / ".moved")) == ["a.json", "a.json.reason"]
 
 
 def test_each_step_survives_the_others(settings, files, tmp_path):
