@@ -8,11 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from jobgpu.collector.locks import sole
+from jobgpu.collector.spool import read_trusted, trusted_owners
 from jobgpu.config import Config
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.job_letter import has_all_records, job_letter
 from jobgpu.mail.queue import DAY_S, enqueue
-from jobgpu.mail.spool import create_spool, notice_files, pass_on, read_notice, spool_of
+from jobgpu.mail.spool import create_spool, notice_files, pass_on, spool_of
+from jobgpu.model.mail import Mail
+from jobgpu.model.record import BadRecord
 from jobgpu.model.selection import JobRef, Selection, Viewer
 from jobgpu.queries.groups import newest_job
 from jobgpu.queries.query import Context
@@ -20,6 +23,7 @@ from jobgpu.scheduler.notices import Notice
 from jobgpu.store.database import Database
 from jobgpu.store.job_runs import RunLine, lines_of_job
 from jobgpu.store.mail import has_key_between
+from jobgpu.store.outages import is_outage
 from jobgpu.store.runs import load_run
 
 MAX_RECIPIENTS = 20
@@ -41,19 +45,18 @@ def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = m
                 break
             try:
                 _settle(db, config, path, now)
-            except (JobgpuError, OSError) as error:
+            except Exception as error:
                 failure = error
-    if failure:
+    if isinstance(failure, JobgpuError | OSError):
         raise JobgpuError(f"end-of-job mail: {failure}") from failure
+    if failure:
+        raise failure
     return bool(notice_files(spool_of(config)))
 
 
 def _settle(db: Database, config: Config, path: Path, now: float) -> None:
     """The file goes only after the mail is queued, and its key keeps that from happening twice."""
-    try:
-        notice = read_notice(path)
-    except msgspec.MsgspecError as error:
-        raise JobgpuError(f"{_set_aside(path)} is no notice: {error}") from error
+    notice = _read_notice(path)
     if not config.mail.configured:
         _leave_to_site(config, path, notice, now)
         return
@@ -61,20 +64,40 @@ def _settle(db: Database, config: Config, path: Path, now: float) -> None:
         path.unlink()
         return
     context = Context(db, config, Viewer(user=notice.value("JOB_USER")), now)
-    lines = _lines_of(context, notice)
-    if now - notice.at < config.mail.job_wait_s and not _is_whole(context, notice, lines):
-        return
-    if not lines and not (notice.tasks and notice.tasks.ran_on_gpus):
-        _leave_to_site(config, path, notice, now)
-        return
     try:
-        mail = job_letter(context, notice, lines, key=_key(notice, notice.at))
-    except JobgpuError:  # a site's template is broken, and the user must still hear of the end
-        _leave_to_site(config, path, notice, now)
+        lines = _lines_of(context, notice)
+        if now - notice.at < config.mail.job_wait_s and not _is_whole(context, notice, lines):
+            return
+        mails = _mails_of(context, notice, lines)
+    except Exception as error:
+        if not is_outage(error):  # such as a broken template: the user must still hear of the end
+            _leave_to_site(config, path, notice, now)
         raise
+    if mails:
+        enqueue(db, config.mail, mails, now)
+        path.unlink()
+    else:
+        _leave_to_site(config, path, notice, now)
+
+
+def _read_notice(path: Path) -> Notice:
+    """Whoever writes one can have anyone's report mailed anywhere, so its owner is checked."""
+    try:
+        notice = msgspec.json.decode(read_trusted(path, trusted_owners(path.parent)), type=Notice)
+        if not notice.is_end:
+            raise ValueError("it is not about the end of a job")
+    except (BadRecord, ValueError, msgspec.MsgspecError) as error:
+        raise JobgpuError(f"{_set_aside(path)} is no notice: {error}") from error
+    return notice
+
+
+def _mails_of(context: Context, notice: Notice, lines: list[RunLine]) -> list[Mail]:
+    """One for each recipient, or none if nothing shows that the job had a GPU."""
+    if not lines and not (notice.tasks and notice.tasks.ran_on_gpus):
+        return []
+    mail = job_letter(context, notice, lines, key=_key(notice, notice.at))
     names = notice.recipients[:MAX_RECIPIENTS] or [mail.recipient]
-    enqueue(db, config.mail, [replace(mail, recipient=name) for name in names], now)
-    path.unlink()
+    return [replace(mail, recipient=name) for name in names]
 
 
 def _key(notice: Notice, at: float) -> str:

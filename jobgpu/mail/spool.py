@@ -48,13 +48,6 @@ def notice_files(spool: Path) -> list[Path]:
     return sorted(spool.glob("[0-9]*-*.json"))
 
 
-def read_notice(path: Path) -> Notice:
-    notice = msgspec.json.decode(path.read_bytes(), type=Notice)
-    if not notice.is_end:
-        raise msgspec.ValidationError("it is not about the end of a job")
-    return notice
-
-
 def is_neglected(spool: Path, now: float) -> bool:
     """A notice has outlasted any wait for records, so no collector is emptying the spool."""
     waiting = notice_files(spool)
@@ -63,7 +56,7 @@ def is_neglected(spool: Path, now: float) -> bool:
 
 def pass_on(program: str, path: Path, notice: Notice) -> None:
     """Call the site's earlier program as Slurm would have: as the user who wrote the notice."""
-    writer = path.stat()
+    writer = path.lstat()
     other = writer.st_uid != os.geteuid()
     try:
         groups = os.getgrouplist(pwd.getpwuid(writer.st_uid).pw_name, writer.st_gid)

@@ -110,7 +110,7 @@ def _mailprog(config: Config) -> Iterator[Check]:
         fix = f"set mail.slurm_user = {user!r}, and run `jobgpu install`"
         yield Check(subject, "fault", f"SlurmUser, {user}, cannot write to {spool}", fix)
     elif spool.stat().st_mode & 0o002:
-        message = f"all users can write to {spool}, and so have others' reports mailed to them"
+        message = f"all users can write to {spool}, and so hold up or remove others' mail"
         yield Check(subject, "fault", message, f"chmod o= {spool}")
     else:
         yield Check(subject, "ok", f"carries the report; other mail goes to {previous}")

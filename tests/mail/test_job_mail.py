@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from jobgpu.config import config_path
 from jobgpu.errors import JobgpuError
+from jobgpu.mail import job_mail
 from jobgpu.mail.passes import mail_pass
 from jobgpu.mail.spool import create_spool, notice_files, put_notice, spool_of
 from jobgpu.model.run import Run
@@ -235,6 +236,38 @@ def test_a_damaged_notice_or_template_stops_no_mail(
     with pytest.raises(JobgpuError, match=r"job\.html, line 1"):
         mail_pass(db, configure(report={"templates_dir": tmp_path / "own"}), END)
     assert passed_on() == ["-s", SUBJECT, "alice"]
+
+
+def test_a_job_whose_report_fails_gets_the_usual_mail_and_holds_up_no_other(
+    settings, db, inbox, passed_on, monkeypatch
+):
+    def letter(context, notice, *arguments, **options):
+        if notice.job_id == 1:
+            raise KeyError("a fault of jobgpu's own")
+        return usual(context, notice, *arguments, **options)
+
+    usual = job_mail.job_letter
+    monkeypatch.setattr(job_mail, "job_letter", letter)
+    for job_id, to in (1, "first"), (2, "second"):
+        accounted(db, settings, job_id=job_id)
+        reported(db, settings, job_id=job_id)
+        notify(settings, to=to, env={"SLURM_JOB_ID": str(job_id)}, at=END + job_id)
+    with pytest.raises(KeyError):
+        mail_pass(db, settings, END + 10)
+    assert (passed_on(), inbox.recipients) == (["-s", SUBJECT, "first"], ["second@example.org"])
+    assert not notice_files(spool_of(settings))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+def test_a_user_who_can_write_to_the_spool_gets_nobodys_report(settings, db, inbox, passed_on):
+    accounted(db, settings)
+    reported(db, settings)
+    notify(settings, to="bob")
+    (path,) = notice_files(spool_of(settings))
+    os.chown(path, 4243, 4243)
+    with pytest.raises(JobgpuError, match="uid 4243"):
+        mail_pass(db, settings, END)
+    assert (inbox.messages, passed_on(), notice_files(spool_of(settings))) == ([], [], [])
 
 
 def test_notices_go_to_the_site_when_mail_is_turned_off(settings, configure, db, passed_on):
