@@ -77,7 +77,7 @@ class MailConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     digest_users: bool = True
     """Send users their summaries."""
     digest_coordinators: bool = True
-    """Send each account's summary to its coordinators."""
+    """Send each account's summary to its coordinators, if `[access]` lets them see its jobs."""
     admins: tuple[str, ...] = ()
     """Logins or addresses that get the cluster's summary."""
     exempt_users: tuple[str, ...] = ()

@@ -79,10 +79,10 @@ class Digest:
     def _plans(self) -> Iterator[_Plan]:
         request = UsageRequest(by=("user", "account"), selection=self._period)
         rows = list(usage_query(self._context, request).rows())
-        config = self._config.mail
+        config, access = self._config.mail, self._config.access
         if config.digest_users:
             yield from self._for_users(rows)
-        if config.digest_coordinators:
+        if config.digest_coordinators and (access.coordinators or access.users_see == "all"):
             yield from self._for_accounts(rows)
         if rows:
             yield _Plan("cluster", self._period, config.admins)

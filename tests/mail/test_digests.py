@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from jobgpu.cli import main
+from jobgpu.config.access import AccessConfig
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.digest import Digest, period_of
 from jobgpu.mail.passes import mail_pass
@@ -99,6 +100,13 @@ def test_who_gets_one(week, db, configure, settings, recipients):
     config = configure(**settings)
     mails = Digest(db, config, period_of(config, None, NOW), NOW).mails()
     assert [mail.recipient for mail in mails] == recipients
+
+
+@pytest.mark.parametrize(("users_see", "mailed"), [("own", False), ("all", True)])
+def test_coordinators_are_mailed_only_what_they_may_see(week, db, users_see, mailed):
+    config = replace(week, access=AccessConfig(coordinators=False, users_see=users_see))
+    mails = Digest(db, config, period_of(config, None, NOW), NOW).mails()
+    assert ("carol" in [mail.recipient for mail in mails]) == mailed
 
 
 def test_an_exempt_accounts_jobs_are_left_out_of_a_users_digest(week, db, configure):
