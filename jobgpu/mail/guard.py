@@ -109,7 +109,9 @@ class Guard:
             for run in idle:
                 self._leave(run, Doubt("not_warned", f"{_idle_for(run)}, but mail is not set up"))
             return []
-        self._mail("warning", idle)
+        if idle:
+            self._queue("warning", idle)
+            self._send()
         overdue = []
         for run in idle:
             mail = find_mail(self._db, self._key("warning", run), run.user or "", test=False)
@@ -136,12 +138,15 @@ class Guard:
 
     def _cancel_all(self, overdue: list[Run]) -> None:
         """A snapshot can be a minute old. Each job is judged again on the next one, as it comes."""
+        if not overdue:
+            return
         began = self._clock()
         while overdue:
             late = self._clock() - began > idleness.max_age_s(self._config)
             overdue = [run for run in overdue if not self._settle(run, began, late)]
             if overdue:
                 self._sleep(_POLL_S)
+        self._send()  # only now, since readings would age while a slow server answers
 
     def _settle(self, warned: Run, began: float, late: bool) -> bool:
         """False while a newer reading may still come."""
@@ -179,9 +184,9 @@ class Guard:
         except SlurmError as error:
             self._leave(run, Doubt("slurm_error", str(error)))
         else:
-            self._mail("cancellation", [run])
+            self._queue("cancellation", [run])
 
-    def _mail(self, kind: Kind, runs: list[Run]) -> None:
+    def _queue(self, kind: Kind, runs: list[Run]) -> None:
         mails = []
         for run in runs:
             facts = {
@@ -200,9 +205,10 @@ class Guard:
                 figures=facts,
             )
             mails.append(mail)
-        if mails:
-            enqueue(self._db, self._config.mail, mails, self._clock())
-            send_queued(self._db, self._config, self._clock(), budget_s=_SEND_BUDGET_S)
+        enqueue(self._db, self._config.mail, mails, self._clock())
+
+    def _send(self) -> None:
+        send_queued(self._db, self._config, self._clock(), budget_s=_SEND_BUDGET_S)
 
     def _key(self, kind: Kind, run: Run) -> str:
         """A warning holds for one spell of idleness, and for the time that it promised."""

@@ -134,6 +134,9 @@ def _unfit_figures(run: Run) -> Iterator[Doubt]:
     whole = all(r.ending == "running" and not r.devices_uncertain for r in run.records)
     if not summaries or not whole or not all(summary.lately for summary in summaries):
         yield Doubt("missing", "not all of its GPUs have readings")
+    # Where GPUs are no TRES, Slurm's count is the request's, and can hide a silent node's.
+    if len(run.records) < max(len(run.nodes), run.node_count or 0):
+        yield Doubt("missing", "not all of its nodes have sent readings")
 
 
 def _disagreements(device: DeviceEvidence, config: GuardConfig) -> Iterator[Doubt]:

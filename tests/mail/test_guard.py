@@ -166,6 +166,13 @@ def test_every_node_must_be_idle(cluster):
     assert cluster.look() == [("leave", "not_idle")]
 
 
+@pytest.mark.parametrize("gpus", [{}, {"": 1}])
+def test_a_silent_node_is_missed_even_where_slurm_counts_too_few_gpus(cluster, gpus):
+    cluster.report((2 * HOUR, IDLE))
+    cluster.tell(nodes=("n1", "n2"), gpus=gpus)
+    assert cluster.look() == [("leave", "missing")]
+
+
 def test_a_job_that_worked_can_be_given_longer(cluster, configure):
     cluster.config = configure(guard=ARMED | {"warn_after_work_s": 4 * HOUR})
     cluster.report((60, BUSY), (3 * HOUR, IDLE))
@@ -258,6 +265,16 @@ def test_the_grace_counts_from_when_the_warning_went(cluster, inbox):
     for hours, action in [(5, "warn"), (5.9, "warn"), (6.1, "cancel")]:
         cluster.report((hours * HOUR, IDLE))
         assert cluster.look()[0][0] == action
+
+
+def test_no_mail_server_comes_between_a_last_reading_and_its_cancellation(cluster, inbox):
+    cancelled_by_then = []
+    inbox.before_answer = lambda: cancelled_by_then.append(len(cluster.cancelled))
+    for hours in (2, 4):
+        for job_id in (1, 2):
+            cluster.report((hours * HOUR, IDLE), job_id=job_id)
+        cluster.look()
+    assert cancelled_by_then == [0, 0, 2, 2]
 
 
 def test_a_pass_cancels_no_more_than_the_cap(cluster, configure):
