@@ -50,6 +50,7 @@ class Smtp:
         if self._session is None:
             try:
                 self._session = self._open()
+                _qualify_name(self._session)
                 self._secure(self._session)
             except (OSError, UnicodeError) as error:
                 self.close()
@@ -114,6 +115,13 @@ class Sendmail:
 
     def close(self) -> None:
         """Each message had a process of its own."""
+
+
+def _qualify_name(session: smtplib.SMTP) -> None:
+    """RFC 5321, 2.3.5: EHLO takes a full domain name or an address. Strict servers insist."""
+    if "." not in session.local_hostname and session.sock:
+        address = session.sock.getsockname()[0]
+        session.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"
 
 
 def _said(error: Exception) -> str:

@@ -22,9 +22,11 @@ class Inbox:
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.refusals = {}
+        self.greeted_by = None
         self.before_answer = lambda: None
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        self.greeted_by = session.host_name
         if address in self.refusals:
             return self.refusals[address]
         envelope.rcpt_tos.append(address)

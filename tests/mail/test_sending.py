@@ -1,5 +1,6 @@
 import email
 import email.policy
+import socket
 import ssl
 import subprocess
 import sys
@@ -191,6 +192,18 @@ def test_tls_and_login(db, configure, secure, tmp_path):
         assert states(db) == {"alice": "queued"}
     assert send_queued(db, configure(**settings), START, early=True).sent == 1
     assert inbox.recipients == ["alice@example.org"]
+
+
+@pytest.mark.parametrize(
+    ("hostname", "greeting"), [("head.example.org", "head.example.org"), ("head", "[127.0.0.1]")]
+)
+def test_the_greeting_has_a_full_name_or_an_address(
+    db, configure, inbox, monkeypatch, hostname, greeting
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: hostname)
+    queue(db, configure(), "alice")
+    send_queued(db, configure(), START)
+    assert inbox.greeted_by == greeting
 
 
 def test_no_fallback_to_plain_text_where_starttls_is_not_offered(db, configure, inbox):
