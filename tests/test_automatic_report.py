@@ -269,6 +269,16 @@ def test_nothing_is_created_and_no_fifo_is_opened(folder):
 
 
 @as_root
+def test_a_path_that_can_never_be_opened_is_not_tried_again(folder):
+    output, longest = alices(folder / "out"), alices(folder / ("x" * 255))
+    (folder / "out.link").symlink_to(output)
+    (folder / "out.folder").mkdir()
+    cases = (output / "below", ""), (longest, ".txt"), (output, ".link"), (output, ".folder")
+    outcomes = [append_once(ALICE, str(path), "heading", "text", suffix) for path, suffix in cases]
+    assert outcomes == [Outcome.UNUSABLE] * 4
+
+
+@as_root
 def test_a_file_system_that_hangs_is_given_up(folder, monkeypatch):
     monkeypatch.setattr(user_file, "DEADLINE_S", 1)
     monkeypatch.setattr(user_file, "_append", lambda *_: time.sleep(600))

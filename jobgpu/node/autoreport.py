@@ -43,6 +43,7 @@ _SKIPPED = {
     Outcome.NOT_REGULAR: "is no regular file",
     Outcome.NOT_THE_USERS: "belongs to another user",
     Outcome.NOT_ALLOWED: "is closed to the job's user",
+    Outcome.UNUSABLE: "cannot be opened as a file, or the report's name beside it cannot",
 }
 
 

@@ -1,12 +1,12 @@
 """Appending to a file whose path a user chose. Only a child that is that user touches it."""
 
+import errno
 import fcntl
 import os
 import signal
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from enum import IntEnum
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from msgspec import Struct
 DEADLINE_S = 10
 _SEARCHED_BYTES = 8 << 20
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+_LASTING_ERRORS = (errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class Outcome(IntEnum):
@@ -26,6 +27,7 @@ class Outcome(IntEnum):
     NOT_REGULAR = 4
     NOT_THE_USERS = 5
     NOT_ALLOWED = 6
+    UNUSABLE = 7
 
 
 class Account(Struct, frozen=True):
@@ -101,6 +103,8 @@ def _append(path: str, suffix: str, heading: bytes, text: bytes) -> Outcome:
         return Outcome.NO_FILE
     except PermissionError:
         return Outcome.NOT_ALLOWED
+    except OSError as error:
+        return Outcome.UNUSABLE if error.errno in _LASTING_ERRORS else Outcome.FAILED
 
 
 def _refusal(file: os.stat_result) -> Outcome | None:
@@ -109,17 +113,20 @@ def _refusal(file: os.stat_result) -> Outcome | None:
     return None if file.st_uid == os.getuid() else Outcome.NOT_THE_USERS
 
 
+def _try_to_lock(descriptor: int) -> None:
+    """Two nodes can both take the job for theirs while the controller is away."""
+    for _ in range(20):  # a lock that the user holds must not hold up the report
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            time.sleep(0.05)
+        except OSError:  # some cluster file systems have no locks
+            return
+
+
 def _write(descriptor: int, heading: bytes, text: bytes) -> Outcome:
-    # Two nodes can both take the job for theirs while the controller is away. Some cluster file
-    # systems have no locks, and a lock that the user holds must not hold up the report.
-    for _ in range(20):
-        with suppress(OSError):
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.05)
-                continue
-        break
+    _try_to_lock(descriptor)
     size = os.fstat(descriptor).st_size
     tail = os.pread(descriptor, _SEARCHED_BYTES, max(0, size - _SEARCHED_BYTES))
     if heading in tail:
