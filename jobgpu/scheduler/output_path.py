@@ -2,13 +2,14 @@
 
 import os
 import re
-import secrets
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.rows import Row
+from jobgpu.scheduler.sacct import new_delimiter, split_rows
 
 NO_TASK = 0xFFFFFFFE
 """Slurm's NO_VAL, which `%a` prints for a job that is in no array."""
@@ -54,7 +55,7 @@ def launch_in(env: Mapping[str, str]) -> Launch:
 
 def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) -> Launch | None:
     """The controller's view, which after a requeue is of the next run. None once it forgets."""
-    delimiter = f"~{secrets.token_hex(8)}~"  # names and paths may hold anything else
+    delimiter = new_delimiter()
     fields = ",".join(f"{field}:0{delimiter}" for field in _FIELDS)
     options = ("--noheader", "--all", "--local", "--states=all", f"--Format={fields}")
     try:
@@ -63,28 +64,24 @@ def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) ->
         if "Invalid job id" in str(error):
             return None
         raise
-    cells = text.split(delimiter)
-    for start in range(0, len(cells) - len(_FIELDS), len(_FIELDS)):
-        row = dict(zip(_FIELDS, cells[start:], strict=False))
-        if row["JobID"].strip() == str(job_id):
-            return _launch(row, user)
-    return None
+    rows = split_rows(text, delimiter, _FIELDS)
+    return next((_launch(row, user) for row in rows if row["jobid"] == str(job_id)), None)
 
 
-def _launch(row: Mapping[str, str], user: str) -> Launch:
-    in_array = row["ArrayTaskID"].isdecimal()
+def _launch(row: Row, user: str) -> Launch:
+    in_array = row["arraytaskid"].isdecimal()
     return Launch(
-        job_id=int(row["JobID"]),
-        uid=int(row["UserID"]),
+        job_id=int(row["jobid"]),
+        uid=int(row["userid"]),
         user=user,
-        work_dir=row["WorkDir"],
-        pattern=None if row["STDOUT"] in ("", "N/A", "(null)") else row["STDOUT"],
-        batch=row["BatchFlag"] != "0",
-        batch_host=None if row["BatchHost"] == "n/a" else row["BatchHost"],
-        restart_count=int(row["RestartCnt"]),
-        name=row["Name"],
-        array_job_id=int(row["ArrayJobID"]) if in_array else None,
-        array_task_id=int(row["ArrayTaskID"]) if in_array else None,
+        work_dir=row["workdir"],
+        pattern=None if row["stdout"] in ("", "N/A", "(null)") else row["stdout"],
+        batch=row["batchflag"] != "0",
+        batch_host=None if row["batchhost"] == "n/a" else row["batchhost"],
+        restart_count=int(row["restartcnt"]),
+        name=row["name"],
+        array_job_id=int(row["arrayjobid"]) if in_array else None,
+        array_task_id=int(row["arraytaskid"]) if in_array else None,
     )
 
 
