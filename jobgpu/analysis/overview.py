@@ -108,7 +108,6 @@ class Overview(Struct, frozen=True, kw_only=True):
     """The user, the account, or the clusters. None for a cluster with no jobs."""
     selection: Selection
     """With both of its times set."""
-    made_at: float
     time_zone: str
     currency: str
     total: UsageRow | None

@@ -16,13 +16,14 @@ from jobgpu.cli.options import check_order, to_time
 from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.importers import sacct
-from jobgpu.importers.as_job import CLUSTER, Stored, Target, store_log
+from jobgpu.importers.as_job import Stored, Target, store_log
 from jobgpu.importers.input import first_lines, log_lines, open_input, size_bytes
 from jobgpu.importers.log import MAX_DEVICES, Log, LogOptions, read_log
 from jobgpu.model import units
 from jobgpu.model.device import Mig, mig_named
 from jobgpu.report.escaping import printable
 from jobgpu.store.database import Database, StoreError, open_database
+from jobgpu.store.imports import IMPORTED_CLUSTER
 
 _FOR_LOGS = ("job_id", "user", "interval", "devices", "mig", "replace")
 
@@ -131,7 +132,7 @@ def _refuse(given: dict[str, Any], names: tuple[str, ...], what: str) -> None:
 def _import_log(
     config: Config, file: str, data: BinaryIO, columns: tuple[str, ...], given: dict[str, Any]
 ) -> None:
-    if given["cluster"] not in (None, CLUSTER) and given["job_id"] is None:
+    if given["cluster"] not in (None, IMPORTED_CLUSTER) and given["job_id"] is None:
         raise click.UsageError("with a log, --cluster needs the --job-id of the job to add it to")
     options = LogOptions(
         columns=columns,
@@ -144,7 +145,7 @@ def _import_log(
         name="stdin" if file == "-" else os.fsencode(Path(file).name).decode(errors="replace"),
         job_id=given["job_id"],
         user=given["user"],
-        cluster=given["cluster"] or CLUSTER,
+        cluster=given["cluster"] or IMPORTED_CLUSTER,
         replace=given["replace"],
     )
     with _database(config) as db, _naming(file):

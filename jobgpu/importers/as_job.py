@@ -11,14 +11,18 @@ from jobgpu.errors import JobgpuError
 from jobgpu.importers.log import Log
 from jobgpu.model.record import VERSION, Record, decode_record, encode_record
 from jobgpu.model.run import Run, run_of
-from jobgpu.store import imports
 from jobgpu.store.change import Change, changing
 from jobgpu.store.database import Database
+from jobgpu.store.imports import (
+    IMPORTED_CLUSTER,
+    clusters_with_job,
+    drop_records,
+    free_job_id,
+    keys_with_record_prefix,
+)
 from jobgpu.store.matching import runs_of_job
 from jobgpu.store.runs import insert_run, load_run, save_record, update_run
 
-CLUSTER = "imported"
-"""Where logs go, so that none is taken for a job of a real cluster that has the same id."""
 FIRST_JOB_ID = 100_000_001  # Slurm's own ids end at 67,108,863
 _PART = 12
 _SLACK_S = 120.0
@@ -30,7 +34,7 @@ class Target(Struct, frozen=True, kw_only=True):
     name: str
     job_id: int | None = None
     user: str | None = None
-    cluster: str = CLUSTER
+    cluster: str = IMPORTED_CLUSTER
     replace: bool = False
 
 
@@ -43,32 +47,32 @@ class Stored(Struct, frozen=True):
 
 def store_log(db: Database, config: Config, log: Log, target: Target, now: float) -> Stored:
     with changing(db, config) as change:
-        if target.cluster != CLUSTER:
+        if target.cluster != IMPORTED_CLUSTER:
             key, outcome = _attach(change, log, target)
         elif target.job_id is None:
             key, outcome = _store_unnumbered(change, log, target, now)
         else:
             key, outcome = _store_numbered(change, log, target, target.job_id, now)
     run = load_run(db, key)
-    others = imports.clusters_with_job(db, run.job_id) - {run.cluster}
+    others = clusters_with_job(db, run.job_id) - {run.cluster}
     return Stored(outcome, run, sorted(others))
 
 
 def _store_unnumbered(change: Change, log: Log, target: Target, now: float) -> tuple[int, Outcome]:
     db = change.db
-    same = imports.keys_with_record_prefix(db, _content_id(log))
+    same = keys_with_record_prefix(db, _content_id(log))
     if same and not target.replace:
         _check_user(load_run(db, same[0], records=False), target)
         return same[0], "known"
-    alike = same or imports.keys_with_record_prefix(db, log.opening[:_PART])
+    alike = same or keys_with_record_prefix(db, log.opening[:_PART])
     if not alike:
-        return _store_numbered(change, log, target, imports.free_job_id(db, FIRST_JOB_ID), now)
+        return _store_numbered(change, log, target, free_job_id(db, FIRST_JOB_ID), now)
     run = load_run(db, alike[0], records=False)
-    if not target.replace or run.cluster != CLUSTER or len(alike) > 1:
+    if not target.replace or run.cluster != IMPORTED_CLUSTER or len(alike) > 1:
         raise JobgpuError(
             f"job {run.job_id} was imported from a log that begins as this one does. To put this "
             f"one in its place, add --replace --job-id {run.job_id}"
-            + ("" if run.cluster == CLUSTER else f" --cluster {run.cluster}")
+            + ("" if run.cluster == IMPORTED_CLUSTER else f" --cluster {run.cluster}")
             + "; to keep both, give another --job-id"
         )
     return _store_numbered(change, log, target, run.job_id, now)
@@ -79,7 +83,7 @@ def _store_numbered(
 ) -> tuple[int, Outcome]:
     db = change.db
     start = now - log.elapsed_s if log.start is None else log.start
-    keys = list(runs_of_job(db, CLUSTER, job_id))
+    keys = list(runs_of_job(db, IMPORTED_CLUSTER, job_id))
     if not keys:
         record = _record(log, target, job_id, start)
         key = insert_run(db, replace(run_of(record), reconciled=True))
@@ -89,14 +93,14 @@ def _store_numbered(
     key = keys[0]
     run = load_run(db, key, records=False)
     if not target.replace:
-        if key not in imports.keys_with_record_prefix(db, _content_id(log)):
+        if key not in keys_with_record_prefix(db, _content_id(log)):
             raise _taken(job_id)
         _check_user(run, target)
         return key, "known"
     record = _record(log, replace(target, user=target.user or run.user), job_id, start)
     change.touch(key)
     update_run(db, key, replace(run_of(record), reconciled=True))
-    imports.drop_records(db, key)
+    drop_records(db, key)
     save_record(db, key, record)
     return key, "replaced"
 
@@ -106,7 +110,7 @@ def _attach(change: Change, log: Log, target: Target) -> tuple[int, Outcome]:
     db = change.db
     key, run, start = _run_around(db, log, target)
     _check_user(run, target)
-    if key in imports.keys_with_record_prefix(db, _content_id(log)) and not target.replace:
+    if key in keys_with_record_prefix(db, _content_id(log)) and not target.replace:
         return key, "known"
     if len(run.nodes) != 1:
         raise JobgpuError(f"a log is of one node, and job {run.job_id} had {len(run.nodes)}")
@@ -121,7 +125,7 @@ def _attach(change: Change, log: Log, target: Target) -> tuple[int, Outcome]:
         )
     record = _record(log, replace(target, user=run.user), run.job_id, start)
     change.touch(key)
-    imports.drop_records(db, key)
+    drop_records(db, key)
     save_record(db, key, replace(record, node=run.nodes[0]))
     return key, "replaced" if run.records else "stored"
 
@@ -148,7 +152,11 @@ def _run_around(db: Database, log: Log, target: Target) -> tuple[int, Run, float
 
 def _check_user(run: Run, target: Target) -> None:
     if target.user not in (None, run.user):
-        fix = "add --replace to change that" if run.cluster == CLUSTER else "leave out --user"
+        fix = (
+            "add --replace to change that"
+            if run.cluster == IMPORTED_CLUSTER
+            else "leave out --user"
+        )
         raise JobgpuError(f"job {run.job_id} is stored as {run.user or 'nobody'}'s: {fix}")
 
 

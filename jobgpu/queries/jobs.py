@@ -12,13 +12,13 @@ from jobgpu.model.selection import JobRef, Selection
 from jobgpu.model.units import plural
 from jobgpu.queries.groups import Group, group_of, is_group, newest_job
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.imports import IMPORTED_CLUSTER
 from jobgpu.store.job_runs import RunLine, lines_of_job
 from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import load_run
 
 MAX_RUNS = 50
 _MAX_OTHERS = 5
-_IMPORTED = "imported"
 
 
 class JobRequest(Struct, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ def _job(context: Context, request: JobRequest) -> JobAnswer:
     if not lines:
         return JobAnswer()
     # A log that was imported has a made-up id, which must not hide the cluster's own job.
-    lines.sort(key=lambda line: line.run.cluster == _IMPORTED)
+    lines.sort(key=lambda line: line.run.cluster == IMPORTED_CLUSTER)
     number = request.run or len(lines)
     if number > len(lines):
         raise JobgpuError(f"there is no run {number}: that id has {plural(len(lines), 'run')}")

@@ -90,7 +90,6 @@ def _heading(context: Context, selection: Selection) -> Overview:
         scope=scope,
         name=", ".join(selection.users or selection.accounts or selection.clusters) or None,
         selection=selection,
-        made_at=context.now,
         time_zone=zone.key,
         currency=context.config.accounting.currency,
         total=_total(context, selection),

@@ -2,6 +2,8 @@
 
 from jobgpu.store.database import Database
 
+IMPORTED_CLUSTER = "imported"
+"""Where logs go, so that none is taken for a job of a real cluster that has the same id."""
 _RESERVED_IDS = 10_000_000
 
 

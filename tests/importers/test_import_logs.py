@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from jobgpu.cli import main
 from jobgpu.importers import input as limits
 from jobgpu.store.ingest import store_records
+from tests import commands
 from tests.builders import record_of
 
 DATA = Path(__file__).parents[1] / "data"
@@ -38,9 +39,7 @@ def in_utc(tmp_path, monkeypatch):
 
 
 def jobgpu(*arguments, status=0, input=None):
-    result = CliRunner().invoke(main, list(map(str, arguments)), input, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    return commands.jobgpu(*arguments, status=status, input=input).output
 
 
 def shown(job, *options):

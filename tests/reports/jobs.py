@@ -3,11 +3,9 @@
 from functools import cache
 
 import msgspec
-from click.testing import CliRunner
 from msgspec.structs import replace
 
 from jobgpu.analysis.assess import assess
-from jobgpu.cli import main
 from jobgpu.config import Config
 from jobgpu.model.run import run_of
 from jobgpu.store.change import changing
@@ -56,9 +54,3 @@ def store(db, config, *runs):
             for record in run.records:
                 save_record(db, key, record)
             change.touch(key)
-
-
-def jobgpu(*args, status=0):
-    result = CliRunner().invoke(main, args, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result

@@ -20,7 +20,8 @@ from jobgpu.queries.running import RUNNING, RunningRequest
 from jobgpu.report.terminal import PLAIN, width_of
 from jobgpu.report.top import render_top
 from tests.builders import BUSY, IDLE, START, record_of, summary_of
-from tests.reports.jobs import NASTY_NAME, hour_of, jobgpu, side_by_side, store
+from tests.commands import jobgpu
+from tests.reports.jobs import NASTY_NAME, hour_of, side_by_side, store
 
 DAY_S = 86400
 

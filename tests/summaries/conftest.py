@@ -2,10 +2,8 @@ from datetime import UTC, datetime
 from functools import cache
 
 import pytest
-from click.testing import CliRunner
 from msgspec.structs import replace
 
-from jobgpu.cli import main
 from jobgpu.config.accounting import AccountingConfig
 from jobgpu.model.run import run_of
 from jobgpu.model.selection import OWNER, Selection
@@ -14,6 +12,7 @@ from jobgpu.queries.summary import SummaryRequest, summary
 from jobgpu.store.change import changing
 from jobgpu.store.ingest import store_record
 from jobgpu.store.runs import insert_run
+from tests import commands
 from tests.builders import BUSY, IDLE, record_of, summary_of
 
 HOUR_S = 3600
@@ -30,10 +29,9 @@ def worked(busy_hours, idle_hours=0):
     return summary_of(*(phase for phase in phases if phase[0]))
 
 
-def jobgpu(*arguments, exit_code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == exit_code, result.output
-    return result.stdout if exit_code == 0 else result.stderr
+def jobgpu(*arguments, status=0):
+    result = commands.jobgpu(*arguments, status=status)
+    return result.stdout if status == 0 else result.stderr
 
 
 class Jobs:

@@ -111,7 +111,7 @@ def test_a_second_demo_replaces_only_its_own_files(demo, tmp_path):
 
 def test_a_folder_with_other_files_is_refused(tmp_path):
     (tmp_path / "jobgpu.db").write_text("mine")
-    assert "--dir" in jobgpu("demo", "--dir", tmp_path, exit_code=1)
+    assert "--dir" in jobgpu("demo", "--dir", tmp_path, status=1)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"jobgpu.db": "mine"}
 
 
@@ -129,5 +129,5 @@ def test_real_jobs_in_its_database_are_not_lost(demo, tmp_path):
     with open_database(folder / "jobgpu.db", write=True) as db:
         store_records(db, Config(), [record_of()])
     before = (folder / "jobgpu.db").read_bytes()
-    assert "holds real jobs" in jobgpu("demo", "--dir", folder, exit_code=1)
+    assert "holds real jobs" in jobgpu("demo", "--dir", folder, status=1)
     assert (folder / "jobgpu.db").read_bytes() == before

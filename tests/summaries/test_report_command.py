@@ -112,7 +112,7 @@ def test_any_period_has_the_same_hours_in_its_steps(jobs, since):
 
 
 def test_all_takes_no_user(jobs):
-    assert "whole cluster" in jobgpu("report", "--all", "--user", "alice", exit_code=2)
+    assert "whole cluster" in jobgpu("report", "--all", "--user", "alice", status=2)
 
 
 def test_each_user_gets_a_private_file_inside_the_folder(jobs, tmp_path):
@@ -140,7 +140,7 @@ def test_a_link_in_the_folder_is_replaced_and_not_followed(jobs, tmp_path):
 def test_a_folder_that_cannot_be_made_is_named(jobs, tmp_path):
     jobs.add(worked(1))
     (tmp_path / "file").touch()
-    error = jobgpu("report", "--each-user", tmp_path / "file" / "out", *MARCH, exit_code=1)
+    error = jobgpu("report", "--each-user", tmp_path / "file" / "out", *MARCH, status=1)
     assert "cannot write" in error and "file/out" in error
 
 
