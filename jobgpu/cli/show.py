@@ -11,8 +11,7 @@ from jobgpu.config import Config, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.model.selection import JobRef, Selection
 from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest
-from jobgpu.report.job import render_group, render_job
-from jobgpu.report.job_json import as_json, job_json
+from jobgpu.report.job_json import as_json, group_json, job_json
 from jobgpu.report.terminal import Style, terminal_style
 
 
@@ -46,23 +45,30 @@ def show_command(
     if not answer.runs and not answer.group:
         raise JobgpuError(_not_found(job, selection))
     style = terminal_style()
-    print_page(_rendered(answer, config, format, style, as_list=all_runs), format, style)
+    text = _json(answer, all_runs) if format == "json" else _rendered(answer, config, format, style)
+    print_page(text, format, style)
 
 
-def _rendered(answer: JobAnswer, config: Config, format: str, style: Style, as_list: bool) -> str:
+def _json(answer: JobAnswer, as_list: bool) -> str:
+    if answer.group:
+        return as_json(group_json(answer.group))
+    runs = [job_json(run, why) for run, why in zip_longest(answer.runs, answer.explanations)]
+    return as_json(runs if as_list else runs[0])
+
+
+def _rendered(answer: JobAnswer, config: Config, format: str, style: Style) -> str:
+    from jobgpu.report.job import render_group, render_job  # Jinja2 takes time to load
+
     others, count = answer.others, answer.other_count
     if answer.group:
         return render_group(
             answer.group, config, format, style=style, others=others, other_count=count
         )
-    runs = list(zip_longest(answer.runs, answer.explanations))
-    if as_list and format == "json":
-        return as_json([job_json(run, explanation) for run, explanation in runs])
     return "\n".join(
         render_job(
             run, config, format, style=style, explanation=why, others=others, other_count=count
         )
-        for run, why in runs
+        for run, why in zip_longest(answer.runs, answer.explanations)
     )
 
 

@@ -13,7 +13,7 @@ from jobgpu.queries.groups import Group
 from jobgpu.queries.jobs import OtherRun
 from jobgpu.report import charts, facts
 from jobgpu.report.environment import SUFFIXES, render
-from jobgpu.report.job_json import as_json, group_json, job_json
+from jobgpu.report.job_json import as_json, job_json
 from jobgpu.report.notes import notes_on
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.report.verdict import paint_of, verdict_on, verdict_on_group
@@ -76,8 +76,6 @@ def render_group(
     others: Sequence[OtherRun] = (),
     other_count: int = 0,
 ) -> str:
-    if format == "json":
-        return as_json(group_json(group))
     values = group_values(group, config, format) | {"others": others, "other_count": other_count}
     return render(f"job/group.{SUFFIXES[format]}", config, style, **values)
 
