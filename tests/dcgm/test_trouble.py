@@ -95,19 +95,23 @@ def from_dcgm(reading):
     return reading.source == "dcgm" and has_activity(reading)
 
 
-def test_each_source_gives_what_it_knows_best(start_engine, combine):
+def test_each_source_gives_what_it_knows_best(start_engine, combine, monkeypatch):
     engine, nvml = start_engine("h100"), SteadyNvml()
     source, uuid = combine(engine.config, nvml), engine.cards[0].uuid
     assert source.devices() == nvml.devices()
     start(source, "jobgpu-1", uuid)
-    reading = read_until(source, [uuid], from_dcgm, counters=True)[uuid]
+    reading = read_until(source, [uuid], from_dcgm)[uuid]
     assert [reading.values[name] for name in ("gpu_util", "sm_active", "power_w")] == [
         0.5,
         0.8,
         300,
     ]
     assert (reading.processes, reading.missing) == ((Process(1234),), {})
-    assert (reading.counters["energy_j"], reading.counters["ecc_corrected"]) == (7, 0)
+    # A run's last read comes before the engine's next sample.
+    monkeypatch.setattr("jobgpu.gpu.combined._EARLY_S", 600)
+    last = read_until(source, [uuid], from_dcgm, counters=True)[uuid]
+    assert last.values["sm_active"] == 0.25
+    assert (last.counters["energy_j"], last.counters["ecc_corrected"]) == (7, 0)
     source.stop("jobgpu-1")
     assert nvml.runs == set()
 
