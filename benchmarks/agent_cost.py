@@ -12,9 +12,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay, node_files, pss_mb
-from jobgpu.gpu.choose import make_source
-from jobgpu.node import hook
+from jobgpu.config.agent import AgentConfig
+from jobgpu.gpu.replay import ReplaySource
+from jobgpu.gpu.trace import load_trace
+from jobgpu.node import agent, hook
 from jobgpu.node.process import stop_agent
 from tests.node.bench import Bench
 
@@ -62,10 +66,14 @@ def short(jobs=10_000):
 
 
 def month(days=30, step_s=5):
-    """A reading every 5 s, the longest window that counts, makes this quicker and no smaller."""
+    """For speed it reads every 5 s, the longest window that counts, and writes once an hour."""
+    agent.CHECKPOINT_INTERVAL_S = 3600
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        bench = Bench(install_replay(folder, 8), Path(folder))
-        bench.source = make_source(bench.config, bench.files.root, bench.clock.uptime_s)
+        config = replace(install_replay(folder, 8), agent=AgentConfig(snapshot_interval_s=3600))
+        bench = Bench(config, Path(folder))
+        traces = [load_trace(path) for path in config.gpu.replay_traces]
+        slowed = [[replace(poll, window_s=25 * poll.window_s) for poll in each] for each in traces]
+        bench.source = ReplaySource(slowed, NODE, bench.clock.uptime_s)
         bench.restart()
         bench.hook("prolog", 1, ALL_GPUS)
         for day in range(1, days + 1):
