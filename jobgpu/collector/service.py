@@ -25,10 +25,10 @@ from jobgpu.errors import JobgpuError
 from jobgpu.store.database import open_database
 
 _LAST_PASS_S = 10
+_CONNECTIONS = 100
 _LIMITS: dict[str, Any] = {
     "ident": "jobgpu",
-    "threads": MAX_READS + 16,
-    "connection_limit": 100,
+    "connection_limit": _CONNECTIONS,
     "backlog": 4096,
     "channel_timeout": 30,
     "cleanup_interval": 5,
@@ -53,8 +53,9 @@ def serve(
         stack.enter_context(open_database(config.database, write=True))
         unix = stack.enter_context(_unix_socket(path))
         tcp = _tcp_socket(address)
-        servers = create_server(app, sockets=[tcp], **_LIMITS), _unix_server(app, unix)
-        for server in servers:
+        # A delivery holds its thread until its commit, so the threads limit how many share one.
+        tcp_server = create_server(app, sockets=[tcp], threads=_CONNECTIONS, **_LIMITS)
+        for server in tcp_server, _unix_server(app, unix):
             threading.Thread(target=server.run, daemon=True).start()
         passes = threading.Thread(target=_run_passes, args=(config, steps, stop), daemon=True)
         passes.start()
@@ -114,6 +115,6 @@ class _PeerChannel(HTTPChannel):
 
 
 def _unix_server(app: Flask, listener: socket.socket) -> Any:
-    server: Any = create_server(app, sockets=[listener], **_LIMITS)
+    server: Any = create_server(app, sockets=[listener], threads=2 * MAX_READS, **_LIMITS)
     server.channel_class = _PeerChannel
     return server
