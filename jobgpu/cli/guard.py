@@ -9,10 +9,9 @@ from jobgpu.collector.client import ask
 from jobgpu.config import Config, load_config
 from jobgpu.model.guard import Decision
 from jobgpu.model.selection import JobRef
-from jobgpu.model.units import plural
+from jobgpu.model.units import iso_time, plural
 from jobgpu.queries.guard import DECISIONS, MAX_DECISIONS, DecisionRequest
 from jobgpu.report.environment import render
-from jobgpu.report.job_json import iso_time
 from jobgpu.report.terminal import terminal_style
 from jobgpu.store.database import open_database
 

@@ -13,11 +13,10 @@ from jobgpu.collector.client import ask
 from jobgpu.config import load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.model.mail import QueuedMail
-from jobgpu.model.units import plural
+from jobgpu.model.units import iso_time, plural
 from jobgpu.queries.mail import MAILS, MAX_LISTED, OPT_OUT, MailRequest, OptOutRequest
 from jobgpu.report.environment import render
 from jobgpu.report.escaping import printable
-from jobgpu.report.job_json import iso_time
 from jobgpu.report.terminal import terminal_style
 from jobgpu.store.database import open_database
 from jobgpu.store.mail import requeue

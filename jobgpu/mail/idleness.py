@@ -72,7 +72,7 @@ def _evidence(record: Record, summary: Summary, lately: Lately) -> DeviceEvidenc
     return DeviceEvidence(
         node=record.node,
         uuid=summary.device.uuid,
-        minor=summary.device.minor,
+        index=summary.device.minor if summary.device.index is None else summary.device.index,
         model=summary.device.model,
         read_at=record.end - lately.reading_age_s,
         idle_since=record.start + (summary.last_active_s or 0.0),
@@ -129,7 +129,7 @@ def _unfit_figures(run: Run) -> Iterator[Doubt]:
         yield Doubt("suspect", f"its readings are suspect: {', '.join(suspicions)}")
     if figures.estimated:
         yield Doubt("estimated", "it shares a card, so its figures are estimates")
-    if any(incident.serious for summary in summaries for incident in summary.incidents):
+    if any(summary.card_failed for summary in summaries):
         yield Doubt("hardware_fault", "one of its cards has reported a fault")
     whole = all(r.ending == "running" and not r.devices_uncertain for r in run.records)
     if not summaries or not whole or not all(summary.lately for summary in summaries):

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.figures import figures_of
-from jobgpu.analysis.findings.advice import listed
 from jobgpu.mail.compose import compose
 from jobgpu.model.mail import Mail
 from jobgpu.model.run import Run
-from jobgpu.model.units import duration, plural
+from jobgpu.model.units import duration, listed, plural
 from jobgpu.queries.groups import group_of
 from jobgpu.queries.query import Context
 from jobgpu.report.job import group_values, job_values

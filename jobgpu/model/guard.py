@@ -10,7 +10,8 @@ Action = Literal["leave", "warn", "cancel"]
 class DeviceEvidence(Struct, frozen=True, kw_only=True):
     node: str
     uuid: str | None
-    minor: int | None
+    index: int | None
+    """The card's number, as nvidia-smi and the reports have it."""
     model: str | None
     read_at: float
     """The time of its last valid reading."""

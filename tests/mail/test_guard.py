@@ -130,6 +130,7 @@ def without(*names):
         ("missing", [(5 * HOUR, without("gpu_util"))], {}),
         ("missing", [(5 * HOUR, IDLE)], {"device": card(power_limit_w=None)}),
         ("missing", [(5 * HOUR, IDLE)], {"change": {"lately": None}}),
+        ("hardware_fault", [(5 * HOUR, IDLE)], {"change": {"counters": {"ecc_uncorrected": 1}}}),
         ("estimated", [(5 * HOUR, IDLE)], {"sharing": "shard", "share": 0.5}),
         (
             "hardware_fault",
@@ -142,6 +143,14 @@ def test_readings_that_leave_a_doubt(cluster, inbox, reason, phases, fields):
     cluster.report(*phases, **fields)
     assert cluster.look() == [("leave", reason)]
     assert not inbox.messages
+
+
+def test_the_warning_numbers_a_card_as_nvidia_smi_does(cluster, inbox):
+    cluster.report((2 * HOUR, IDLE), device=replace(card(), minor=5, index=2))
+    cluster.look()
+    (warning,) = inbox.messages
+    assert "n1:2" in text_of(warning)
+    assert "n1:2" in html_of(warning)
 
 
 def test_a_card_without_sm_activity_is_judged_on_the_other_two(cluster):
