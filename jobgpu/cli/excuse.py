@@ -2,6 +2,7 @@ import click
 from msgspec.structs import replace
 
 from jobgpu.analysis.excuses import Excuse
+from jobgpu.analysis.names import job_label
 from jobgpu.cli.options import check_order, names_option, to_job, to_nodes, to_time
 from jobgpu.cli.tables import print_table, table_format_option
 from jobgpu.collector.client import ask
@@ -82,10 +83,7 @@ def _add(excuse: Excuse) -> None:
 
 
 def _cells(excuse: Excuse) -> Row:
-    label = None
-    if job := excuse.job:
-        label = str(job.job_id) + ("" if job.array_task_id is None else f"_{job.array_task_id}")
-        label += "" if job.het_offset is None else f"+{job.het_offset}"
+    label = job_label(excuse.job) if excuse.job else None
     where = [excuse.cluster, ",".join(excuse.partitions) or None, ",".join(excuse.nodes) or None]
     signed = [excuse.made_at, excuse.made_by, excuse.reason]
     return [excuse.id, label, excuse.since, excuse.until, *where, *signed]

@@ -6,7 +6,7 @@ import click
 from msgspec.structs import astuple, replace
 
 from jobgpu.analysis.findings import RULES
-from jobgpu.cli.options import MAX_ROWS, names_option, selection_options, to_nodes
+from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options, to_nodes
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -27,12 +27,7 @@ from jobgpu.store.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunLi
 
 _SCREEN_ROWS = 40
 _USUAL = "label user name state start gpu_hours idle_gpu_hours coverage gpu_util sm_active"
-
-
-def _finding(text: str) -> str:
-    if (name := text.lower().replace("-", "_")) not in RULES:
-        raise ValueError(f"{text!r} is none of {', '.join(RULES)}")
-    return name
+_SPARE = ("start", "state", "name", "user")
 
 
 @click.command()
@@ -41,7 +36,7 @@ def _finding(text: str) -> str:
     "--finding",
     "findings",
     metavar="IDS",
-    convert=_finding,
+    convert=one_of(RULES),
     help="Only jobs with one of these findings.",
 )
 @click.option("-N", "--nodes", type=to_nodes, metavar="NODES", help="Only jobs on these nodes.")
@@ -101,7 +96,8 @@ def list_command(
             yield from map(astuple, answer.runs)
 
     zone = config.accounting.zone
-    print_columns(format, columns, places, rows(), zone)
+    spare = [] if wanted else [name for name in _SPARE if name != request.sort]
+    print_columns(format, columns, places, rows(), zone, spare)
     if for_people:
         print_notes(format, [f"Times are in {zone.key}.", *filter(None, notes.values())])
     elif "simulated" in notes:

@@ -3,7 +3,7 @@ from typing import get_args
 import click
 from msgspec.structs import astuple
 
-from jobgpu.cli.options import names_option, to_month
+from jobgpu.cli.options import names_option, one_of, to_month
 from jobgpu.cli.tables import FOR_PEOPLE, print_notes, print_table, table_format_option
 from jobgpu.collector.client import ask
 from jobgpu.config import Config, load_config
@@ -22,18 +22,11 @@ from jobgpu.queries.months import (
 )
 from jobgpu.report.columns import column_of
 
-
-def _payer(text: str) -> str:
-    if text.lower() not in get_args(Payer):
-        raise ValueError(f"{text!r} is none of {', '.join(get_args(Payer))}")
-    return text.lower()
-
-
 _month_argument = click.argument("month", type=to_month, metavar="MONTH")
 _by_option = names_option(
     "--by",
     metavar="KEYS",
-    convert=_payer,
+    convert=one_of(get_args(Payer)),
     help="Any of cluster, account and user. By account if not given.",
 )
 

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import click
@@ -93,11 +93,18 @@ def names_option(
     return click.option(*flags, metavar=metavar, multiple=True, callback=split, help=help)
 
 
-def _state(text: str) -> str:
-    state = _STATES.get(text.upper(), text.upper())
-    if state not in _STATES.values():
-        raise ValueError(f"{text!r} is none of {', '.join(_STATES.values())}")
-    return state
+def one_of(names: Iterable[str], synonyms: Mapping[str, str] | None = None) -> Callable[[str], str]:
+    """For `convert=`. Letter case does not matter, and a hyphen will do for an underscore."""
+    spellings = {name: name for name in names}
+    known = ", ".join(spellings)
+    spellings = {word.lower(): name for word, name in {**spellings, **(synonyms or {})}.items()}
+
+    def convert(text: str) -> str:
+        if name := spellings.get(text.lower().replace("-", "_")):
+            return name
+        raise ValueError(f"{text!r} is none of {known}")
+
+    return convert
 
 
 _SELECTING = (
@@ -110,7 +117,7 @@ _SELECTING = (
         "--state",
         "states",
         metavar="STATES",
-        convert=_state,
+        convert=one_of(_STATES.values(), _STATES),
         help="Only jobs in these states, such as FAILED,TIMEOUT or F,TO.",
     ),
     click.option(

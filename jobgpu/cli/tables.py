@@ -31,20 +31,31 @@ columns_option = names_option(
 
 
 def print_table(
-    format: str, columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo, nested: bool = True
+    format: str,
+    columns: Sequence[Column],
+    rows: Iterable[Row],
+    zone: tzinfo,
+    nested: bool = True,
+    spare: Sequence[str] = (),
 ) -> None:
+    """A terminal that is too narrow does without `spare` columns. A pipe gets them all."""
     if format == "parquet":
-        if sys.stdout.isatty():
+        if _is_terminal():
             raise click.UsageError("Parquet is not text: send it to a file with > FILE.parquet")
         write_parquet(columns, rows, sys.stdout.buffer)
     elif format == "text":
-        sys.stdout.writelines(text_lines(columns, rows, terminal_style(), zone))
+        spare = spare if _is_terminal() else ()
+        sys.stdout.writelines(text_lines(columns, rows, terminal_style(), zone, spare))
     elif format == "json":
         sys.stdout.writelines(json_lines(json_objects(columns, rows, nested=nested)))
     else:
         lines = csv_lines(columns, rows) if format == "csv" else markdown_lines(columns, rows, zone)
         sys.stdout.buffer.writelines(line.encode() for line in lines)
     sys.stdout.flush()
+
+
+def _is_terminal() -> bool:
+    return sys.stdout.isatty()
 
 
 def print_notes(format: str, notes: Iterable[str]) -> None:
@@ -76,16 +87,21 @@ def choose_columns(
 
 
 def print_columns(
-    format: str, columns: Sequence[Column], places: list[int], rows: Iterable[Row], zone: tzinfo
+    format: str,
+    columns: Sequence[Column],
+    places: list[int],
+    rows: Iterable[Row],
+    zone: tzinfo,
+    spare: Sequence[str] = (),
 ) -> None:
     chosen = ([row[place] for place in places] for row in rows)
-    print_table(format, [columns[place] for place in places], chosen, zone)
+    print_table(format, [columns[place] for place in places], chosen, zone, spare=spare)
 
 
 def sort_column(text: str, names: Sequence[str]) -> str:
     """`idle` will do for `idle_gpu_hours`."""
     word = text.lower().replace("-", "_")
-    for name in (word, f"{word}_gpu_hours", f"{word}_hours", f"{word}_kwh", f"{word}_kg"):
-        if name in names:
-            return name
+    for ending in ("", "_gpu_hours", "_hours", "_kwh", "_kg", "_peak_bytes"):
+        if word + ending in names:
+            return word + ending
     raise click.BadParameter(f"{text!r} is none of {', '.join(names)}", param_hint="--sort")

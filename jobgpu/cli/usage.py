@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from jobgpu.analysis.usage import KEYS, Key, UsageRequest, UsageRow, figure_columns, key_columns
-from jobgpu.cli.options import MAX_ROWS, names_option, selection_options
+from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -27,18 +27,11 @@ from jobgpu.report.usage_table import usage_cells, usage_columns
 _SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile", "gpu": "device"}
 
 
-def _key(text: str) -> str:
-    word = text.lower().replace("-", "_")
-    if (key := _SYNONYMS.get(word, word)) not in KEYS:
-        raise ValueError(f"{text!r} is none of {', '.join(KEYS)}")
-    return key
-
-
 @click.command()
 @names_option(
     "--by",
     metavar="KEYS",
-    convert=_key,
+    convert=one_of(KEYS, _SYNONYMS),
     help=f"Group by any of {', '.join(KEYS)}. By user if not given.",
 )
 @selection_options

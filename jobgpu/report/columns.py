@@ -6,7 +6,7 @@ from jobgpu.report.table import Column
 _COLUMNS = (
     Column("qos", "text", "QOS"),
     Column("mig_profile", "text", "MIG"),
-    Column("minor", "id", "GPU"),
+    Column("minor", "id", "Minor"),
     Column("jobs", "count", "Jobs"),
     Column("gpu_hours", "number", "GPU-h"),
     Column("device_hours", "number", "Device-h"),

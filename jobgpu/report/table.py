@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from itertools import chain, islice
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ Kind = Literal[
 Row = Sequence[Any]
 
 _SIZING_ROWS = 1000
+_GAP = "  "
 _WORDS = ("text", "time", "flag")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _SHOWN: dict[Kind, Callable[[Any], str]] = {
@@ -47,9 +48,16 @@ class Column(Struct, frozen=True):
 
 
 def text_lines(
-    columns: Sequence[Column], rows: Iterable[Row], style: Style, zone: tzinfo
+    columns: Sequence[Column],
+    rows: Iterable[Row],
+    style: Style,
+    zone: tzinfo,
+    spare: Sequence[str] = (),
 ) -> Iterator[str]:
-    """The first rows set the widths, so that any number can follow."""
+    """The first rows set the widths, so that any number can follow.
+
+    The `spare` columns are left out in turn until the table fits the style's width.
+    """
     mark = "…" if style.unicode else "~"
 
     def fitted(texts: Iterable[str]) -> list[str]:
@@ -63,9 +71,20 @@ def text_lines(
     lines = (fitted(_shown(columns, row, zone)) for row in rows)
     first = [fitted(_titles(columns)), *islice(lines, _SIZING_ROWS)]
     widths = [max(map(width_of, set(cells))) for cells in zip(*first, strict=True)]
+    kept = _fitting(columns, widths, spare, style.width)
     for number, cells in enumerate(chain(first, lines)):
-        line = "  ".join(map(_padded, cells, widths, columns)).rstrip()
+        line = _GAP.join(_padded(cells[n], widths[n], columns[n]) for n in kept).rstrip()
         yield (line if number else style.paint(line, "bold")) + "\n"
+
+
+def _fitting(
+    columns: Sequence[Column], widths: Sequence[int], spare: Sequence[str], room: int
+) -> list[int]:
+    kept = list(range(len(columns)))
+    for name in spare:
+        if sum(widths[place] + len(_GAP) for place in kept) - len(_GAP) > room:
+            kept = [place for place in kept if columns[place].name != name]
+    return kept
 
 
 def markdown_lines(columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo) -> Iterator[str]:
@@ -120,8 +139,7 @@ def _with_iso_times(columns: Sequence[Column], rows: Iterable[Row]) -> Iterator[
     places = [place for place, column in enumerate(columns) if column.kind == "time"]
     for row in map(list, rows):
         for place in places:
-            if row[place] is not None:
-                row[place] = units.moment(row[place], UTC, "%Y-%m-%dT%H:%M:%SZ")
+            row[place] = units.iso_time(row[place])
         yield row
 
 

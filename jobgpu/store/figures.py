@@ -9,13 +9,13 @@ from jobgpu.analysis.excuses import Excuse, excused_fraction
 from jobgpu.analysis.figures import HOUR_S
 from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
+from jobgpu.model.units import KWH_J
 from jobgpu.store.database import Database
 from jobgpu.store.measures import KIND_BITS, MEASURES, first_of
 from jobgpu.store.select import Condition
 
 Row = tuple[Any, ...]
 TABLES = ("run_figures", "run_findings", "device_figures", "kind_figures")
-_KWH_J = 3.6e6
 _THROTTLE_COUNTERS = ("throttled_power_s", "throttled_thermal_s", "throttled_hardware_s")
 
 
@@ -77,7 +77,7 @@ def _run_row(key: int, assessment: Assessment, fraction: float) -> Row:
         figures.sm_active,
         figures.efficiency,
         figures.efficiency_basis,
-        None if figures.energy_j is None else figures.energy_j / _KWH_J,
+        None if figures.energy_j is None else figures.energy_j / KWH_J,
         max((peak for peak in peaks if peak is not None), default=None),
         fraction,
         figures.estimated,
@@ -131,7 +131,7 @@ def _measures(device: DeviceFigures, fraction: float, simulated: bool) -> Row:
     """In the order of `MEASURES`."""
     gpu_hours = device.gpu_hours
     wasted = _less_excused(device.wasted_gpu_hours, gpu_hours, fraction)
-    energy_kwh = (device.energy_j or 0.0) / _KWH_J
+    energy_kwh = (device.energy_j or 0.0) / KWH_J
     return (
         device.device_hours,
         *astuple(device.breakdown),

@@ -3,15 +3,14 @@
 import json
 from datetime import UTC, datetime
 
-from click.testing import CliRunner
 from msgspec.structs import replace
 
-from jobgpu.cli import main
 from jobgpu.config import load_config
 from jobgpu.model.run import run_of
 from jobgpu.store.change import changing
 from jobgpu.store.runs import insert_run, save_record
 from tests.builders import BUSY, record_of, summary_of
+from tests.commands import jobgpu
 
 
 def at(text):
@@ -37,9 +36,7 @@ class Books:
             save_record(self.db, key, record)
 
     def run(self, *words, status=0, input=None):
-        result = CliRunner().invoke(main, words, input=input, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
+        return jobgpu(*words, status=status, input=input)
 
     def text(self, *words, status=0):
         """All that it printed, on one line."""

@@ -12,16 +12,10 @@ from msgspec.structs import replace
 from jobgpu.errors import JobgpuError
 from jobgpu.queries.sql import SQL
 from jobgpu.store.console import reading
-from tests.accounting_site import Books
 from tests.builders import BUSY, IDLE, card, summary_of
 
-PAGE = (Path(__file__).parents[1] / "docs" / "sql.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
 RECIPES = re.findall(r"### ([^\n]+)\n+```sql\n(.*?)```", PAGE, re.DOTALL)
-
-
-@pytest.fixture
-def books(db, tmp_path, monkeypatch):
-    return Books(db, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(("title", "recipe"), RECIPES, ids=[title for title, _ in RECIPES])

@@ -12,17 +12,11 @@ from msgspec.structs import replace
 
 from jobgpu.model.device import mig_named
 from jobgpu.model.reading import Incident
-from tests.accounting_site import Books
 from tests.builders import BUSY, IDLE, card, summary_of
 from tests.collector.server import Server
 
 RATE = "[[accounting.rates]]\nper_gpu_hour = 2\n"
 HOSTILE = '=cmd|"/c calc"!A1\n\x1b[2J<b>*x*'
-
-
-@pytest.fixture
-def books(db, tmp_path, monkeypatch):
-    return Books(db, tmp_path, monkeypatch)
 
 
 def test_json_has_the_public_keys(books):
@@ -234,6 +228,17 @@ def test_list_pages_sorts_and_filters(books):
     assert books.json("list")[0]["start"] == "2025-03-05T00:00:00Z"
     books.add(end=None, state="RUNNING")
     assert labels("--since", "1h") == "6"
+
+
+def test_list_leaves_out_spare_columns_only_to_fit_a_terminal(books, monkeypatch):
+    books.add(user="a-long-login", name="a-rather-long-job-name", state="COMPLETED")
+    assert "Start" in books.text("list")
+    monkeypatch.setattr("jobgpu.cli.tables._is_terminal", lambda: True)
+    heading, row, *_ = books.run("list").stdout.splitlines()
+    assert max(len(heading), len(row)) <= 80
+    assert {"Job", "Name", "GPU-h", "Measured", "Util", "SM"} <= set(heading.split())
+    assert "Start" in books.text("list", "--sort", "start")
+    assert "Start" in books.text("list", "--columns", "all")
 
 
 @pytest.mark.parametrize("local", [True, False])
