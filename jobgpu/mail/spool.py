@@ -1,5 +1,6 @@
 """The folder in which `mailprog`, which may not open the database, leaves Slurm's notices."""
 
+import fnmatch
 import os
 import pwd
 import subprocess
@@ -44,8 +45,17 @@ def put_notice(spool: Path, notice: Notice) -> None:
 
 
 def notice_files(spool: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(spool.glob("[0-9]*-*.json"))
+    """Oldest first. Not by `glob`, to which a folder that it may not read looks empty."""
+    try:
+        names = os.listdir(spool)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise JobgpuError(
+            f"cannot read the mail spool {spool}: {error.strerror}. SlurmUser and the collector "
+            "must both be able to, so a shared folder needs no_root_squash"
+        ) from error
+    return [spool / name for name in sorted(fnmatch.filter(names, "[0-9]*-*.json"))]
 
 
 def is_neglected(spool: Path, now: float) -> bool:

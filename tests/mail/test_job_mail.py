@@ -270,6 +270,18 @@ def test_a_user_who_can_write_to_the_spool_gets_nobodys_report(settings, db, inb
     assert (inbox.messages, passed_on(), notice_files(spool_of(settings))) == ([], [], [])
 
 
+def test_a_spool_that_is_closed_to_the_collector_does_not_look_empty(settings):
+    spool, uid = spool_of(settings), os.geteuid()
+    spool.chmod(0)
+    try:
+        os.seteuid(uid or 65534)
+        with pytest.raises(JobgpuError, match="cannot read the mail spool"):
+            notice_files(spool)
+    finally:
+        os.seteuid(uid)
+        spool.chmod(0o700)
+
+
 def test_notices_go_to_the_site_when_mail_is_turned_off(settings, configure, db, passed_on):
     notify(settings)
     assert not mail_pass(db, configure(smtp=None), END)
