@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -56,12 +56,7 @@ class Controller:
 
 def live_run(config: SlurmConfig, job_id: int) -> Run | None:
     """The job's latest run, with no records. None if the job is pending or forgotten."""
-    try:
-        found = _ask(config, f"--jobs={job_id}")
-    except SlurmError as error:
-        if "Invalid job id" in str(error):
-            return None
-        raise
+    found = _ask(config, f"--jobs={job_id}")
     return next((job.run for job in found if job.run.job_id == job_id), None)
 
 
@@ -86,14 +81,26 @@ def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, s
     return sizes
 
 
-def _ask(config: SlurmConfig, *options: str) -> list[Accounted]:
+def queue_rows(
+    config: SlurmConfig, fields: Mapping[str, str], *options: str, timeout_s: float = 30
+) -> list[Row]:
+    """`fields` has squeue's names by those wanted in a row. A forgotten job has no row."""
     delimiter = new_delimiter()
-    fields = ",".join(f"{field}:0{delimiter}" for field in _FIELDS.values())
-    arguments = ["--noheader", "--all", "--local", "--states=all", f"--Format={fields}", *options]
+    layout = ",".join(f"{field}:0{delimiter}" for field in fields.values())
+    arguments = ["--noheader", "--all", "--local", "--states=all", f"--Format={layout}", *options]
+    try:
+        text = run_slurm(config, "squeue", *arguments, timeout_s=timeout_s, env=EPOCH_TIMES)
+    except SlurmError as error:
+        if "Invalid job id" in str(error):
+            return []
+        raise
+    return list(split_rows(text, delimiter, list(fields)))
+
+
+def _ask(config: SlurmConfig, *options: str) -> list[Accounted]:
     asked_at = time.time()
-    text = run_slurm(config, "squeue", *arguments, env=EPOCH_TIMES)
     jobs = []
-    for row in split_rows(text, delimiter, list(_FIELDS)):
+    for row in queue_rows(config, _FIELDS, *options):
         try:
             if row["nodelist"] and (job := accounted(_as_sacct(row), "")):
                 jobs.append(replace(job, run=_completed(job, row, asked_at)))

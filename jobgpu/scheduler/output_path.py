@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from jobgpu.config.slurm import SlurmConfig
-from jobgpu.scheduler.commands import SlurmError, run_slurm
+from jobgpu.scheduler.controller import queue_rows
 from jobgpu.scheduler.rows import Row
-from jobgpu.scheduler.sacct import new_delimiter, split_rows
 
 NO_TASK = 0xFFFFFFFE
 """Slurm's NO_VAL, which `%a` prints for a job that is in no array."""
@@ -55,16 +54,8 @@ def launch_in(env: Mapping[str, str]) -> Launch:
 
 def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) -> Launch | None:
     """The controller's view, which after a requeue is of the next run. None once it forgets."""
-    delimiter = new_delimiter()
-    fields = ",".join(f"{field}:0{delimiter}" for field in _FIELDS)
-    options = ("--noheader", "--all", "--local", "--states=all", f"--Format={fields}")
-    try:
-        text = run_slurm(config, "squeue", *options, f"--jobs={job_id}", timeout_s=timeout_s)
-    except SlurmError as error:
-        if "Invalid job id" in str(error):
-            return None
-        raise
-    rows = split_rows(text, delimiter, _FIELDS)
+    fields = {field: field for field in _FIELDS}
+    rows = queue_rows(config, fields, f"--jobs={job_id}", timeout_s=timeout_s)
     return next((_launch(row, user) for row in rows if row["jobid"] == str(job_id)), None)
 
 
