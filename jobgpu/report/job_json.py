@@ -11,7 +11,7 @@ from jobgpu.model.assessment import Assessment, DeviceFigures, Use
 from jobgpu.model.metrics import METRICS, NO_DATA
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
-from jobgpu.model.units import iso_time as iso_time
+from jobgpu.model.units import iso_time
 from jobgpu.queries.groups import Group
 
 SCHEMA = 1

@@ -1,7 +1,6 @@
 """Commands to suggest, where the site lets users run them."""
 
 from jobgpu.analysis.findings.case import Case
-from jobgpu.model.units import listed as listed
 
 END_THE_SESSION = "End an interactive session when you step away, and run long work with sbatch."
 
