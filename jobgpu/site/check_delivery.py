@@ -33,7 +33,7 @@ def checks(config: Config) -> Iterator[Check]:
     if os.path.exists(config.database):
         yield _socket(config)
     for outbox in sorted(Path(config.state_dir).glob("*/outbox")):
-        yield from _backlog(f"outbox of {outbox.parent.name}", outbox, "read the agent's log")
+        yield from _backlog(f"Outbox of {outbox.parent.name}", outbox, "read the agent's log")
     yield from _permissions(config)
 
 
@@ -44,20 +44,20 @@ def _collector(config: Config, url: str) -> Check:
         token = read_token(token_file) if token_file else None
         status = call_url(config.collector, url, "GET", "/v1/status", token=token).decoded(Status)
     except MungeUnavailable as error:
-        return Check("collector", "fault", str(error), "start munged, or set collector.token_file")
+        return Check("Collector", "fault", str(error), "start munged, or set collector.token_file")
     except JobgpuError as error:
         fix = (
             "run `jobgpu serve` there, with collector.listen set to an address that this machine "
             "can reach; both need the same MUNGE key or token, and the same time"
         )
-        return Check("collector", "fault", str(error), fix)
+        return Check("Collector", "fault", str(error), fix)
     message = f"jobgpu {status.version} answers at {url}"
     if status.record_version < VERSION:
         fix = "upgrade the collector: until then this node's records wait in its outbox"
-        return Check("collector", "warning", f"{message}, and is older than this node", fix)
+        return Check("Collector", "warning", f"{message}, and is older than this node", fix)
     if url.startswith("http:") and host_and_port(url)[0] not in ("127.0.0.1", "::1", "localhost"):
         message += ", without TLS"
-    return Check("collector", "ok", message)
+    return Check("Collector", "ok", message)
 
 
 def _socket(config: Config) -> Check:
@@ -66,12 +66,12 @@ def _socket(config: Config) -> Check:
         call_socket(config.collector, path, "GET", "/v1/status").decoded(Status)
     except JobgpuError:
         message = f"no collector answers at {path}, so only root can see jobs here"
-        return Check("users' commands", "warning", message, "start `jobgpu serve`")
+        return Check("Users' commands", "warning", message, "start `jobgpu serve`")
     if closed := [folder for folder in path.parents if not folder.stat().st_mode & 0o001]:
         message = f"users cannot reach {path}"
         fix = f"chmod o+x {closed[0]}, or set collector.socket"
-        return Check("users' commands", "fault", message, fix)
-    return Check("users' commands", "ok", f"the collector answers at {path}")
+        return Check("Users' commands", "fault", message, fix)
+    return Check("Users' commands", "ok", f"the collector answers at {path}")
 
 
 def _shared_folder_in_time(folder: Path) -> list[Check]:
@@ -82,7 +82,7 @@ def _shared_folder_in_time(folder: Path) -> list[Check]:
         return found.result(_MOUNT_TIMEOUT_S)
     except TimeoutError:
         message = f"{folder} gave no answer in {_MOUNT_TIMEOUT_S} s"
-        return [Check("shared folder", "fault", message, "check the mount; records wait meanwhile")]
+        return [Check("Shared folder", "fault", message, "check the mount; records wait meanwhile")]
 
 
 def _shared_folder(folder: Path) -> Iterator[Check]:
@@ -91,20 +91,20 @@ def _shared_folder(folder: Path) -> Iterator[Check]:
         tempfile.NamedTemporaryFile(dir=folder, prefix=".doctor.json.").close()
     except OSError as error:
         fix = f"check the mount; on the file server, run: install -d -o 65534 -m 700 {folder}"
-        yield Check("shared folder", "fault", f"cannot write to {folder}: {error.strerror}", fix)
+        yield Check("Shared folder", "fault", f"cannot write to {folder}: {error.strerror}", fix)
         return
     if mode & 0o022:
         # The sticky bit keeps users from removing records, and their own files are refused.
         harm = "fill it" if mode & 0o1000 else "remove records"
         yield Check(
-            "shared folder",
+            "Shared folder",
             "warning" if mode & 0o1000 else "fault",
             f"users can write to {folder}, and so {harm}",
             f"on the file server, run: install -d -o 65534 -m 700 {folder}",
         )
     else:
-        yield Check("shared folder", "ok", f"{folder} takes records")
-    yield from _backlog("shared folder", folder, "run `jobgpu collect` on the collector's machine")
+        yield Check("Shared folder", "ok", f"{folder} takes records")
+    yield from _backlog("Shared folder", folder, "run `jobgpu collect` on the collector's machine")
 
 
 def _backlog(subject: str, folder: Path, fix: str) -> Iterator[Check]:
@@ -132,16 +132,16 @@ def _permissions(config: Config) -> Iterator[Check]:
     private += [Path(config.collector.token_file)] if config.collector.token_file else []
     guarded = sorted({database.parent, state, config_path()})
     faults = [
-        Check("permissions", "fault", f"other users can open {path}", f"chmod go= {path}")
+        Check("Permissions", "fault", f"other users can open {path}", f"chmod go= {path}")
         for path in private
         if _mode(path) & 0o077
     ] + [
-        Check("permissions", "fault", f"all users can change {path}", f"chmod o-w {path}")
+        Check("Permissions", "fault", f"all users can change {path}", f"chmod o-w {path}")
         for path in guarded
         if _mode(path) & 0o002
     ]
     closed = "the database and the nodes' files are closed to ordinary users"
-    yield from faults or [Check("permissions", "ok", closed)]
+    yield from faults or [Check("Permissions", "ok", closed)]
 
 
 def _mode(path: Path) -> int:

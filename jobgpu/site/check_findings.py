@@ -10,8 +10,8 @@ from jobgpu.site.check import Check
 
 def checks(config: Config) -> Iterator[Check]:
     for problem in unknown_settings(config.findings):
-        yield Check("findings", "fault", problem, "Correct the name under [findings.rules].")
+        yield Check("Findings", "fault", problem, "correct the name under [findings.rules]")
     folder = config.report.templates_dir
     if folder and not Path(folder).is_dir():
         message = f"{folder} is no folder here, so the shipped templates are used"
-        yield Check("templates", "warning", message, "Correct templates_dir under [report].")
+        yield Check("Templates", "warning", message, "correct templates_dir under [report]")

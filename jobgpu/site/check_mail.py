@@ -29,7 +29,7 @@ def checks(config: Config) -> Iterator[Check]:
     if not config.mail.configured:
         begun = config.mail.sender or config.mail.smtp or config.mail.sendmail or config.mail.domain
         fix = "set mail.sender, and mail.smtp or mail.sendmail" if begun else None
-        yield Check("mail", "warning" if begun else "ok", "not set up, so none is sent", fix)
+        yield Check("Mail", "warning" if begun else "ok", "not set up, so none is sent", fix)
     elif os.access(config.database, os.W_OK):  # only the collector sends
         yield _server(config)
         yield from _addresses(config)
@@ -41,33 +41,33 @@ def checks(config: Config) -> Iterator[Check]:
 def _server(config: Config) -> Check:
     mail = config.mail
     if mail.sendmail and not os.access(mail.sendmail, os.X_OK):
-        return Check("mail", "fault", f"{mail.sendmail} cannot be run", "correct mail.sendmail")
+        return Check("Mail", "fault", f"{mail.sendmail} cannot be run", "correct mail.sendmail")
     if mail.smtp:
         try:
             with closing(Smtp(mail)) as smtp:
                 smtp.connect()
         except JobgpuError as error:
-            return Check("mail", "fault", str(error), "check the mail.smtp settings; mail waits")
+            return Check("Mail", "fault", str(error), "check the mail.smtp settings; mail waits")
     if mail.smtp_password_file and os.stat(mail.smtp_password_file).st_mode & 0o007:
         fix = f"chmod o= {mail.smtp_password_file}"
-        return Check("mail", "fault", "all users can read the SMTP password", fix)
+        return Check("Mail", "fault", "all users can read the SMTP password", fix)
     if mail.test_recipient:
         message = f"test mode: all of it goes to {mail.test_recipient}"
-        return Check("mail", "warning", message, "remove mail.test_recipient when you are content")
-    return Check("mail", "ok", f"goes through {mail.smtp or mail.sendmail}")
+        return Check("Mail", "warning", message, "remove mail.test_recipient when you are content")
+    return Check("Mail", "ok", f"goes through {mail.smtp or mail.sendmail}")
 
 
 def _addresses(config: Config) -> Iterator[Check]:
     mail = config.mail
     if not (mail.domain or mail.address_file or mail.address_command):
         fix = "set mail.domain, mail.address_file or mail.address_command"
-        yield Check("mail addresses", "fault", "no login has an address", fix)
+        yield Check("Mail addresses", "fault", "no login has an address", fix)
     try:
         if mail.address_file and not AddressBook(mail).listed:
             message = f"{mail.address_file} has no addresses"
-            yield Check("mail addresses", "warning", message, "write lines of `login address`")
+            yield Check("Mail addresses", "warning", message, "write lines of `login address`")
     except JobgpuError as error:
-        yield Check("mail addresses", "fault", str(error), "mail waits until it is corrected")
+        yield Check("Mail addresses", "fault", str(error), "mail waits until it is corrected")
 
 
 def _queue(config: Config) -> Iterator[Check]:
@@ -77,10 +77,10 @@ def _queue(config: Config) -> Iterator[Check]:
     fix = "`jobgpu mail log --unsent` says why"
     if slow:
         message = f"{plural(slow, 'mail')} waiting for over {duration(_SLOW_QUEUE_S)}"
-        yield Check("mail queue", "warning", message, fix)
+        yield Check("Mail queue", "warning", message, fix)
     if set_aside:
         message = f"{plural(set_aside, 'mail')} of the last {duration(_NEWS_FOR_S)} set aside"
-        yield Check("mail queue", "warning", message, f"{fix}; then `jobgpu mail retry`")
+        yield Check("Mail queue", "warning", message, f"{fix}; then `jobgpu mail retry`")
 
 
 def _mailprog(config: Config) -> Iterator[Check]:
@@ -131,11 +131,11 @@ def _guard(config: Config) -> Iterator[Check]:
     if not guard.enabled:
         return
     if guard.dry_run:
-        yield Check("guard", "ok", "a dry run: `jobgpu guard log` shows what it would do")
+        yield Check("Guard", "ok", "a dry run: `jobgpu guard log` shows what it would do")
     elif not config.mail.configured or config.mail.test_recipient:
         message = "its warnings reach no user, so it cancels nothing"
-        yield Check("guard", "warning", message, "set up mail, without mail.test_recipient")
+        yield Check("Guard", "warning", message, "set up mail, without mail.test_recipient")
     else:
         grace_s = guard.cancel_after_warning_s
         then = f"cancels {duration(grace_s)} later" if grace_s else "never cancels"
-        yield Check("guard", "ok", f"warns after {duration(guard.warn_after_s)} idle, and {then}")
+        yield Check("Guard", "ok", f"warns after {duration(guard.warn_after_s)} idle, and {then}")

@@ -150,17 +150,17 @@ def test_doctor_follows_the_way_to_the_collector(server, tmp_path, monkeypatch):
     assert troubles(config) == {}
     server.process.terminate()
     server.process.wait()
-    assert set(troubles(server.config)) == {("collector", "fault"), ("users' commands", "warning")}
+    assert set(troubles(server.config)) == {("Collector", "fault"), ("Users' commands", "warning")}
 
 
 def test_doctor_finds_what_is_wrong_with_a_shared_folder(settings, tmp_path):
     shared = tmp_path / "shared"
     config = settings(deliver_to=str(shared))
-    assert "cannot write" in troubles(config)["shared folder", "fault"]
+    assert "cannot write" in troubles(config)["Shared folder", "fault"]
     shared.mkdir(mode=0o700)
     assert troubles(config) == {}
     shared.chmod(0o777)
-    assert "remove records" in troubles(config)["shared folder", "fault"]
+    assert "remove records" in troubles(config)["Shared folder", "fault"]
     assert list(shared.iterdir()) == []
 
 
@@ -171,5 +171,5 @@ def test_doctor_finds_old_records_and_open_files(settings, files):
     outbox.put(files, RECORDS[0])
     os.utime(next(files.outbox.iterdir()), (0, 0))
     found = troubles(config)
-    assert "1 record waiting" in found["outbox of n1", "warning"]
-    assert found["permissions", "fault"] == f"other users can open {config.database}"
+    assert "1 record waiting" in found["Outbox of n1", "warning"]
+    assert found["Permissions", "fault"] == f"other users can open {config.database}"
