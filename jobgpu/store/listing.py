@@ -55,7 +55,7 @@ class ListedRun(Struct, frozen=True):
     start: float
     end: float | None
     elapsed_s: float
-    devices: int
+    device_count: int
     gpu_hours: float
     idle_gpu_hours: float
     wasted_gpu_hours: float
@@ -71,8 +71,8 @@ class ListedRun(Struct, frozen=True):
     estimated: bool
     suspect: bool
     simulated: bool
-    findings: str | None
-    """Their ids with spaces between, the most hours first."""
+    finding_ids: str | None
+    """With spaces between, the most hours first."""
 
 
 class RunList(Struct, frozen=True):

@@ -25,7 +25,7 @@ CREATE VIEW jobs AS SELECT
     time_limit_s,
     node_count,
     cpus,
-    devices,
+    devices AS device_count,
     gpu_hours,
     idle_gpu_hours,
     wasted_gpu_hours,
@@ -45,7 +45,7 @@ CREATE VIEW jobs AS SELECT
         SELECT group_concat(finding, ' ') FROM (
             SELECT finding FROM run_findings WHERE run = runs.id ORDER BY gpu_hours_at_stake DESC
         )
-    ) AS findings
+    ) AS finding_ids
 FROM run_figures JOIN runs ON id = run;
 
 CREATE VIEW devices AS SELECT
