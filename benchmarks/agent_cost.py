@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay, node_files, pss_mb
+from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay, memory, node_files
 from jobgpu.config.agent import AgentConfig
 from jobgpu.gpu.replay import ReplaySource
 from jobgpu.gpu.trace import load_trace
@@ -47,7 +47,7 @@ def live(seconds=120):
             percent = 100 * (cpu_s(pids) - before_s) / seconds
             print(
                 f"delivering {'locally' if local else 'to a folder'}: {percent:.2f} % of a core, "
-                f"{percent / 8:.3f} % for each GPU, {pss_mb(pids):.1f} MB"
+                f"{percent / 8:.3f} % for each GPU, {memory(pids)}"
             )
 
 
@@ -62,7 +62,7 @@ def short(jobs=10_000):
             if job_id in (100, 1000, 5000, jobs):
                 time.sleep(3)
                 delivered = len(list(Path(folder, "spool").glob("*.epilog.json")))
-                print(f"{job_id} jobs, {delivered} delivered: {pss_mb(agent_pids(folder)):.1f} MB")
+                print(f"{job_id} jobs, {delivered} delivered: {memory(agent_pids(folder))}")
 
 
 def month(days=30, step_s=5):
@@ -83,7 +83,7 @@ def month(days=30, step_s=5):
             if day in (1, 10, 20, days):
                 (checkpoint,) = bench.files.checkpoints.iterdir()
                 kilobytes = checkpoint.stat().st_size / 1000
-                print(f"day {day}: {pss_mb([os.getpid()]):.1f} MB, checkpoint {kilobytes:.0f} kB")
+                print(f"day {day}: {memory([os.getpid()])}, checkpoint {kilobytes:.0f} kB")
 
 
 if __name__ == "__main__":

@@ -58,6 +58,11 @@ def cpu_s(pids):
     return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
-def pss_mb(pids):
-    lines = [line for pid in pids for line in Path(f"/proc/{pid}/smaps").read_text().splitlines()]
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) * 1024 / 1e6
+def pss_mb(pids, kind="Pss"):
+    """`Pss_Anon` leaves out libraries, whose part changes as other programs come and go."""
+    texts = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids]
+    return sum(int(text.partition(f"\n{kind}:")[2].split()[0]) for text in texts) * 1024 / 1e6
+
+
+def memory(pids):
+    return f"{pss_mb(pids):.1f} MB, {pss_mb(pids, 'Pss_Anon'):.1f} of it data"

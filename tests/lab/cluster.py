@@ -143,8 +143,9 @@ class Lab(Machine):
         """Requeue a running job, and spare it Slurm's wait before the next run."""
         self.run("scontrol", "requeue", job)
         wait_until(lambda: "COMPLETING" not in self.states(job), f"job {job} to be requeued")
-        # slurmd refuses a run that starts in the second in which it ended the last one.
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+1", check=False)
+        # slurmd refuses a run that starts in the second in which it ended the last one, and may
+        # leave out the prolog of one that starts in the next.
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3", check=False)
 
     def drained(self) -> dict[str, str]:
         """The nodes that are drained or down, with Slurm's reason."""

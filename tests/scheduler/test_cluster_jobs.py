@@ -101,10 +101,14 @@ def test_an_array_and_a_het_job_go_by_their_labels(lab, shared):
 
 
 def test_a_requeued_job_is_two_runs_and_a_cancelled_one_says_so(lab, shared):
-    job = lab.sbatch("--gres=gpu:1", "-wn[1-2]", script="sleep 99")
-    lab.wait_running(job)
+    def wait_for_script(restarts):
+        wait_until((lab.work / f"started-{job}-{restarts}").exists, "the job's script")
+
+    script = 'srun true; touch "started-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}"; sleep 99'
+    job = lab.sbatch("--gres=gpu:1", "-wn[1-2]", script=script)
+    wait_for_script(0)
     lab.requeue(job)
-    lab.wait_running(job)
+    wait_for_script(1)
     lab.run("scancel", job)
     lab.wait_accounted(job)
     assert shown(shared, job, nodes=2, restart_count=1)["state"] == "CANCELLED"
@@ -136,11 +140,13 @@ def test_shards_and_mps_count_by_their_share(lab, shared):
         assert run["gpu_hours"] * 3600 == pytest.approx(share * run["elapsed_s"])
 
 
-@pytest.mark.parametrize(("node", "whole"), [("n3", [1]), ("n4", [1, 3])])
+# 22.05 never allocates n3's a100, a File= GPU that follows MultipleFiles lines.
+@pytest.mark.parametrize(
+    ("node", "whole"),
+    [pytest.param("n3", [1], marks=pytest.mark.slurm_from(23, 2)), ("n4", [1, 3])],
+)
 def test_a_job_with_several_types_has_them_all(lab, shared, node, whole):
     """Its hooks see one type only. Replay has no MIG, so the instances stay unmeasured."""
-    if node == "n3" and lab.version < (23, 2):
-        pytest.skip("this Slurm never allocates a File= GPU that follows MultipleFiles lines")
     run = shown(shared, lab.run_job("--exclusive", f"-w{node}", script="sleep 3"))
     measured = sorted(device["uuid"] for device in run["devices"] if device["source"])
     assert measured == replayed(node, whole)

@@ -13,9 +13,7 @@ REPORTSEFF = shutil.which("reportseff", path=Path(sys.executable).parent)
 
 
 @pytest.fixture
-def writing(lab, site):
-    if lab.version < (23, 2):
-        pytest.skip("this Slurm puts comments in lower case: run it with tests/lab/on-suite")
+def writing(site):
     site.configure(slurm={"write_js1": True})
     site.jobgpu("agent", "start", "--node=n1")
     return site
@@ -29,6 +27,7 @@ def comment_of(site, label):
     return wait_until(written, f"a comment on job {label}")
 
 
+@pytest.mark.slurm_from(23, 2)
 def test_each_task_gets_its_own_comment_and_an_admins_text_stays(lab, writing):
     kept = lab.sbatch("--gres=gpu:1", "-wn1", "--hold", script="sleep 2")
     lab.run("scontrol", "update", f"JobId={kept}", "AdminComment=Keep-this")
@@ -43,6 +42,7 @@ def test_each_task_gets_its_own_comment_and_an_admins_text_stays(lab, writing):
 
 
 @pytest.mark.skipif(not REPORTSEFF, reason="reportseff is not installed")
+@pytest.mark.slurm_from(23, 2)
 def test_reportseff_shows_our_figures(lab, writing):
     job = lab.run_job("--gres=gpu:4", "-wn1", script="sleep 10")
     comment_of(writing, job)
@@ -59,9 +59,8 @@ def test_reportseff_shows_our_figures(lab, writing):
     assert [float(text.rstrip("%")) for text in percents] == pytest.approx(expected, abs=0.15)
 
 
+@pytest.mark.slurm_before(23, 2)
 def test_an_old_slurm_gets_no_comment_and_the_admin_is_told(lab, site):
-    if lab.version >= (23, 2):
-        pytest.skip("this Slurm keeps a comment's letter case")
     site.configure(slurm={"write_js1": True})
     lab.wait_accounted(job := lab.sbatch("--gres=gpu:1"))
     wait_until(lambda: "lower case" in site.jobgpu("collect", check=False).stderr, "the refusal")

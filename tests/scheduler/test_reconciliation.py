@@ -2,7 +2,6 @@
 
 import json
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -101,7 +100,7 @@ def test_jobs_that_no_node_reported_are_stored_unmeasured_with_slurms_facts(lab,
     assert "(0 new" in unhooked.jobgpu("import", "--from-slurm", "--since=1d").stdout
 
 
-@pytest.mark.skipif(not find_spec("pyslurm"), reason="pyslurm is built for one Slurm: see docs")
+@pytest.mark.pyslurm
 def test_pyslurm_agrees_with_sacct(lab, unhooked):
     many_kinds_of_job(lab)
     ids = [run.job_id for run in collected(unhooked, 10)]
