@@ -5,10 +5,12 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-from sqlite_utils import Database
+from typing import TYPE_CHECKING, Any, Protocol
 
 from jobgpu.errors import JobgpuError
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 __all__ = ["Database", "StoreError", "back_up", "open_database", "transaction"]
 
@@ -23,6 +25,37 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 
 class StoreError(JobgpuError):
     pass
+
+
+class Database(Protocol):
+    """What the store uses of sqlite-utils' class of that name."""
+
+    conn: sqlite3.Connection
+
+    def execute(self, sql: str, parameters: Any = None) -> sqlite3.Cursor: ...
+
+    def query(self, sql: str, params: Any = None) -> Iterator[dict[str, Any]]: ...
+
+
+class _Reading:
+    """Importing sqlite-utils would be a quarter of `show`'s time, so only writers do."""
+
+    def __init__(self, conn: sqlite3.Connection) -> None:
+        self.conn = conn
+
+    def execute(self, sql: str, parameters: Any = None) -> sqlite3.Cursor:
+        return self.conn.execute(sql, parameters or ())
+
+    def query(self, sql: str, params: Any = None) -> Iterator[dict[str, Any]]:
+        rows = self.execute(sql, params)
+        names = [column[0] for column in rows.description]
+        return (dict(zip(names, row, strict=True)) for row in rows)
+
+
+def _writing(conn: sqlite3.Connection) -> "sqlite_utils.Database":
+    import sqlite_utils
+
+    return sqlite_utils.Database(conn, execute_plugins=False)
 
 
 @contextmanager
@@ -42,8 +75,8 @@ def open_database(path: str | Path, *, write: bool = False) -> Iterator[Database
     try:
         connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
         with closing(connection):
-            db = Database(connection, execute_plugins=False)
-            _migrate(db, path)
+            _migrate(connection, path)
+            db: Database = _writing(connection) if write else _Reading(connection)
             db.execute("PRAGMA synchronous = FULL" if write else "PRAGMA query_only = ON")
             yield db
     except sqlite3.DatabaseError as error:
@@ -54,15 +87,15 @@ def open_database(path: str | Path, *, write: bool = False) -> Iterator[Database
 def transaction(db: Database) -> Iterator[None]:
     """Takes the write lock at once: one taken after a read fails without waiting."""
     if db.conn.in_transaction:
-        with db.atomic():
+        with _writing(db.conn).atomic():
             yield
         return
     db.execute("BEGIN IMMEDIATE")
     try:
         yield
-        db.commit()
+        db.conn.commit()
     finally:
-        db.rollback()
+        db.conn.rollback()
 
 
 def back_up(source: Path, target: Path) -> None:
@@ -91,22 +124,23 @@ def refuse_network_file_system(path: Path, mounts: str) -> None:
         )
 
 
-def _version(db: Database) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
+def _version(conn: sqlite3.Connection) -> int:
+    return int(conn.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _migrate(db: Database, path: Path) -> None:
+def _migrate(conn: sqlite3.Connection, path: Path) -> None:
     latest = max(int(folder.name) for folder in MIGRATIONS_DIR.glob("[0-9]*"))
-    found = _version(db)
+    found = _version(conn)
     if found > latest:
         raise StoreError(f"{path} has version {found}, from a later jobgpu: upgrade this one")
     if found == latest:
         return
-    if found == 0 and db.table_names() and _version(db) == 0:
+    db = _writing(conn)
+    if found == 0 and db.table_names() and _version(conn) == 0:
         raise StoreError(f"{path} is another program's database: set `database` to a new file")
     db.enable_wal()
     with transaction(db):
-        found = _version(db)
+        found = _version(conn)
         if 0 < found < latest:
             back_up(path, path.with_name(f"{path.name}.v{found}.backup"))
         for version in range(found + 1, latest + 1):

@@ -59,7 +59,7 @@ def prune_timelines(db: Database, before: float, *, dry_run: bool = False) -> in
 
 def compact(db: Database) -> None:
     """Gives free pages back to the file system."""
-    db.vacuum()
+    db.execute("VACUUM")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
