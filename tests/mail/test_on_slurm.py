@@ -96,6 +96,23 @@ def test_end_of_job_mail(lab, site, inbox, tmp_path):
     assert [mail["kind"] for mail in site.json("mail", "log", user="bob")] == ["job"]
 
 
+def test_mail_for_each_task_and_for_a_heterogeneous_job(lab, site, inbox):
+    each = "--mail-type=END,ARRAY_TASKS"
+    array = lab.sbatch(each, "--array=4-5", "--gres=gpu:1", "-wn1", "--mem=10", script="sleep 2")
+    parts = ("--mail-type=END", "--gres=gpu:1", "-wn1", "--mem=10", ":", "--gres=gpu:2", "-wn2")
+    het = lab.sbatch(*parts, script="sleep 2", user="bob")
+    wait_until(lambda: not lab.states(array) and not lab.states(het), "both to end")
+    collect_until(site, lambda: len(inbox.messages) >= 3, "three mails")
+
+    texts = sorted(zip(inbox.recipients, map(text_of, inbox.messages), strict=True))
+    assert [name.partition("@")[0] for name, _ in texts] == ["alice", "alice", "bob"]
+    for task in (4, 5):
+        assert sum(f"job {array}_{task}" in text for _, text in texts) == 1
+    assert "2 components: 2 COMPLETED" in texts[2][1]
+    assert not any("did not arrive" in text for _, text in texts)
+    assert not notice_files(site.state_dir / "mail-spool")
+
+
 def test_the_guard(lab, site, inbox, tmp_path):
     traces = [  # each node's GPUs, which Slurm hands out in this order
         [(1, STUCK)],
