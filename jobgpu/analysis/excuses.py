@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from jobgpu.model.assessment import Assessment, DeviceFigures
 from jobgpu.model.run import Run
 from jobgpu.model.selection import JobRef
 
@@ -30,13 +32,37 @@ def excuses_for(run: Run, excuses: Iterable[Excuse]) -> list[Excuse]:
     return [excuse for excuse in excuses if _covers(excuse, run)]
 
 
-def excused_fraction(run: Run, excuses: Iterable[Excuse]) -> float:
+def with_excuses(assessment: Assessment, excuses: Iterable[Excuse]) -> Assessment:
+    fitting = excuses_for(assessment.run, excuses)
+    if not fitting:
+        return assessment
+    fraction = _excused_fraction(assessment.run, fitting)
+    devices = tuple(_excused(device, fraction) for device in assessment.figures.devices)
+    wasted = sum(device.wasted_gpu_hours for device in devices)
+    return replace(
+        assessment,
+        figures=replace(assessment.figures, devices=devices, wasted_gpu_hours=wasted),
+        excused_fraction=fraction,
+        excuse_reasons=tuple(dict.fromkeys(excuse.reason for excuse in fitting)),
+    )
+
+
+def less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
+    """The user has the benefit of the doubt: as much as fits is taken to lie in the window."""
+    return 0.0 if fraction == 1 else max(0.0, hours - gpu_hours * fraction)
+
+
+def _excused(device: DeviceFigures, fraction: float) -> DeviceFigures:
+    left = less_excused(device.wasted_gpu_hours, device.gpu_hours, fraction)
+    return replace(device, wasted_gpu_hours=left, excused_gpu_hours=device.wasted_gpu_hours - left)
+
+
+def _excused_fraction(run: Run, excuses: Iterable[Excuse]) -> float:
     """Of the run's time. Windows that overlap count once."""
-    windows = sorted(_window(excuse) for excuse in excuses_for(run, excuses))
-    if not windows or run.until <= run.start:
-        return float(bool(windows))
+    if run.until <= run.start:
+        return 1.0
     excused_s, reached = 0.0, run.start
-    for since, until in windows:
+    for since, until in sorted(map(_window, excuses)):
         end = max(reached, min(until, run.until))
         excused_s += max(0.0, end - max(since, reached))
         reached = end

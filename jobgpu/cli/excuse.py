@@ -13,7 +13,11 @@ from jobgpu.queries.excuses import ADD_EXCUSE, EXCUSES, REMOVE_EXCUSE, AllExcuse
 from jobgpu.report.columns import column_of
 from jobgpu.report.table import Row
 
-_reason_option = click.option("--reason", required=True, help="Why. It is kept with your name.")
+_reason_option = click.option(
+    "--reason",
+    required=True,
+    help="Why. It is kept with your name, and shown in job reports.",
+)
 _cluster_option = click.option("-M", "--cluster", metavar="NAME", help="Only on this cluster.")
 _COLUMNS = "id job since until cluster partitions nodes made_at made_by reason"
 

@@ -8,7 +8,6 @@ from flask import Blueprint, Response, request
 from msgspec import Meta, Struct
 from werkzeug.exceptions import BadRequest, NotFound
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.usage import Key, UsageRequest
 from jobgpu.collector.gate import Readers, as_json
 from jobgpu.model.selection import Selection, parse_job
@@ -17,7 +16,7 @@ from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
 from jobgpu.report.job_json import group_json, job_json
 from jobgpu.report.usage_table import usage_json
-from jobgpu.store.offers import load_offers
+from jobgpu.store.assessor import assessor
 from jobgpu.store.pages import keys_below
 from jobgpu.store.runs import load_run
 
@@ -138,8 +137,8 @@ def _time(text: str | None, context: Context) -> float | None:
 
 
 def _runs(context: Context, keys: list[int]) -> list[dict[str, Any]]:
-    offers = load_offers(context.db)
-    return [job_json(assess(load_run(context.db, key), context.config, offers)) for key in keys]
+    assess = assessor(context.db, context.config)
+    return [job_json(assess(load_run(context.db, key))) for key in keys]
 
 
 def _page(items: list[dict[str, Any]], cursor: int | None) -> Response:

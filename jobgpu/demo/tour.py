@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.overview import Overview
 from jobgpu.analysis.usage import UsageRequest
 from jobgpu.config import Config
@@ -25,10 +24,10 @@ from jobgpu.report.folder import file_name
 from jobgpu.report.job import render_job
 from jobgpu.report.summary import render_summary, summary_values
 from jobgpu.report.terminal import Style
+from jobgpu.store.assessor import assessor
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database, open_database
 from jobgpu.store.ingest import store_record
-from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import insert_run, load_run
 from jobgpu.store.select import keys_of_job
 
@@ -91,11 +90,11 @@ def _store(db: Database, config: Config, runs: list[Run]) -> None:
 
 
 def _tour(context: Context) -> Tour:
-    offers = load_offers(context.db)
+    assess = assessor(context.db, context.config)
 
     def assessed(label: str) -> Assessment:
         key = keys_of_job(context.db, OWNER, parse_job(label), Selection())[0]
-        return assess(load_run(context.db, key), context.config, offers)
+        return assess(load_run(context.db, key))
 
     cluster = summary(context, SummaryRequest())
     selections = [Selection(users=(str(row.keys["user"]),)) for row in cluster.users]

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.figures import figures_of
 from jobgpu.mail.compose import compose
 from jobgpu.model.mail import Mail
@@ -16,8 +15,8 @@ from jobgpu.queries.query import Context
 from jobgpu.report.job import group_values, job_values
 from jobgpu.report.job_json import group_json, job_json
 from jobgpu.scheduler.notices import Notice, Tasks
+from jobgpu.store.assessor import assessor
 from jobgpu.store.job_runs import RunLine
-from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import load_run
 
 
@@ -34,7 +33,7 @@ def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str)
         template, values, figures = "array", group_values(group, config, "text"), group_json(group)
     else:
         run = _with_slurms_word(load_run(db, lines[0].key), notice)
-        assessment = assess(run, config, load_offers(db))
+        assessment = assessor(db, config)(run)
         template, values, figures = (
             "job",
             job_values(assessment, config, "text"),

@@ -20,7 +20,7 @@ class Use(Struct, frozen=True, kw_only=True):
     """In GPU-hours."""
     wasted_gpu_hours: float
     """Idle hours that can be held against the user: on suspect readings only `empty`, and none
-    where the hardware failed."""
+    where the hardware failed or an admin has excused them."""
     gpu_util: float | None
     gpu_util_hours: float
     """The GPU-hours over which `gpu_util` is the mean: its weight in any total."""
@@ -58,6 +58,7 @@ class DeviceFigures(Use, frozen=True, kw_only=True):
     """Empty for a device that Slurm allocated and no node reported."""
     offset_s: float = 0.0
     """From the run's start to that of the record, from which the summary's times count."""
+    excused_gpu_hours: float = 0.0
 
     @property
     def estimated(self) -> bool:
@@ -117,4 +118,7 @@ class Assessment(Struct, frozen=True, kw_only=True):
     run: Run
     figures: Figures
     findings: tuple[Finding, ...]
-    """Ranked by the hours at stake."""
+    """Ranked by the hours at stake, from which no excuse is taken off."""
+    excused_fraction: float = 0.0
+    """Of the run's time."""
+    excuse_reasons: tuple[str, ...] = ()

@@ -116,7 +116,7 @@ def _report(config: Config, entry: queue.Entry, queued_at: float, stop_at: float
     path = output_path(launch, record.node, socket.gethostname())
     if path is None:
         return told is not None
-    text = render_job(assess(run, config, known.offers), config)
+    text = render_job(assess(run, config, known.offers, known.excuses), config)
     account = Account(own.user, own.uid, int(env["SLURM_JOB_GID"]))
     suffix = SUFFIX if config.report.automatic == "file" else ""
     outcome = append_once(account, path, _heading(record), _partial(run) + text, suffix)

@@ -9,12 +9,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.analysis.assess import assess
 from jobgpu.model.assessment import Finding, Use
 from jobgpu.model.run import Run
 from jobgpu.queries.query import Context
+from jobgpu.store.assessor import assessor
 from jobgpu.store.job_runs import Flags, RunLine, findings_of_runs, use_of_runs
-from jobgpu.store.offers import load_offers
 from jobgpu.store.runs import load_run
 
 WORST = 5
@@ -116,10 +115,10 @@ def _worst_first(line: RunLine) -> tuple[float, float]:
 
 
 def _recurring(context: Context, keys: list[int]) -> list[Recurring]:
-    offers = load_offers(context.db)
+    assess = assessor(context.db, context.config)
     recurring = []
     for name, runs, hours, key in findings_of_runs(context.db, keys):
-        example = assess(load_run(context.db, key), context.config, offers)
+        example = assess(load_run(context.db, key))
         recurring += [
             Recurring(
                 finding=replace(finding, gpu_hours_at_stake=hours),

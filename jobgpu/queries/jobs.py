@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.findings.explain import Explanation, explain
 from jobgpu.errors import JobgpuError
 from jobgpu.model.assessment import Assessment
@@ -12,6 +11,7 @@ from jobgpu.model.selection import JobRef, Selection
 from jobgpu.model.units import plural
 from jobgpu.queries.groups import Group, group_of, is_group, newest_job
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.assessor import assessor
 from jobgpu.store.imports import IMPORTED_CLUSTER
 from jobgpu.store.job_runs import RunLine, lines_of_job
 from jobgpu.store.offers import load_offers
@@ -73,8 +73,8 @@ def _job(context: Context, request: JobRequest) -> JobAnswer:
         )
     shown = lines if request.all_runs else [chosen]
     others = _others(lines, shown, together if chosen in together else [])
-    offers = load_offers(context.db)
-    runs = [assess(load_run(context.db, line.key), context.config, offers) for line in shown]
+    assess, offers = assessor(context.db, context.config), load_offers(context.db)
+    runs = [assess(load_run(context.db, line.key)) for line in shown]
     return JobAnswer(
         runs=runs,
         explanations=[explain(run, context.config, offers) for run in runs if request.explain],

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.history import history, main_metric, of_own_share
 from jobgpu.analysis.names import device_name
 from jobgpu.model.assessment import Assessment, Basis, DeviceFigures, Severity
 from jobgpu.model.selection import Selection
 from jobgpu.queries.query import Context, Query
+from jobgpu.store.assessor import assessor
 from jobgpu.store.runs import load_run
 from jobgpu.store.select import keys_of_running
 
@@ -85,7 +85,8 @@ _ORDERS: dict[Order, Callable[[Assessment], tuple[float | str, ...]]] = {
 
 def _running(context: Context, request: RunningRequest) -> Running:
     keys = keys_of_running(context.db, context.viewer, request.selection)
-    jobs = [assess(load_run(context.db, key), context.config) for key in keys]
+    assess = assessor(context.db, context.config)
+    jobs = [assess(load_run(context.db, key)) for key in keys]
     jobs.sort(key=_ORDERS[request.order])
     return Running(
         now=context.now,

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from jobgpu.analysis.assess import assess
 from jobgpu.analysis.cards import troubled_cards
 from jobgpu.analysis.findings import RULES
 from jobgpu.analysis.overview import BestChange, Cause, JobGroup, Overview, Period, Scope
@@ -18,7 +17,7 @@ from jobgpu.model.selection import Selection
 from jobgpu.model.units import moment
 from jobgpu.queries.query import Context, Query
 from jobgpu.queries.usage import usage_query
-from jobgpu.store.offers import load_offers
+from jobgpu.store.assessor import assessor
 from jobgpu.store.overview import PeriodRuns
 from jobgpu.store.periods import covered_time, totals_zone
 from jobgpu.store.runs import load_run
@@ -181,7 +180,7 @@ def _best_change(context: Context, causes: dict[Cause, int]) -> BestChange | Non
     if not causes:
         return None
     cause, key = next(iter(causes.items()))
-    findings = assess(load_run(context.db, key), context.config, load_offers(context.db)).findings
+    findings = assessor(context.db, context.config)(load_run(context.db, key)).findings
     return BestChange(cause=cause, example=next((f for f in findings if f.id == cause.id), None))
 
 

@@ -41,6 +41,8 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
         "estimated": figures.estimated,
         "energy_estimated": figures.energy_estimated,
         "suspect": figures.suspect,
+        "excused": assessment.excused_fraction > 0,
+        "excuse_reasons": list(assessment.excuse_reasons),
         "nodes": nodes_of(run),
         "missing_nodes": list(figures.missing_nodes),
         "devices": [_device(device, assessment) for device in figures.devices],

@@ -36,6 +36,7 @@ def notes_on(assessment: Assessment) -> list[str]:
     run, figures = assessment.run, assessment.figures
     told = list(dict.fromkeys(note for record in run.records for note in record.notes))
     return [
+        *_excuses(assessment),
         *_gaps(run, figures),
         *_few(list(_incidents(figures)), "incident"),
         *_stand_ins(figures),
@@ -61,6 +62,13 @@ def _few(sentences: list[str], noun: str) -> list[str]:
         return sentences
     more = plural(len(sentences) - _MOST, f"more {noun}")
     return [*sentences[:_MOST], f"--format json has {more}."]
+
+
+def _excuses(assessment: Assessment) -> Iterator[str]:
+    if fraction := assessment.excused_fraction:
+        part = "this job" if fraction == 1 else f"{percent(fraction)} of this job's time"
+        reasons = listed([f'"{reason}"' for reason in assessment.excuse_reasons])
+        yield f"An admin has excused {part}, so it does not count as wasted: {reasons}."
 
 
 def _gaps(run: Run, figures: Figures) -> Iterator[str]:

@@ -5,13 +5,11 @@ from contextlib import contextmanager
 
 import msgspec
 
-from jobgpu.analysis.assess import assess
 from jobgpu.config import Config
 from jobgpu.model.run import Run
+from jobgpu.store.assessor import assessor
 from jobgpu.store.database import Database, transaction
-from jobgpu.store.excuses import load_excuses
 from jobgpu.store.figures import add_up_kinds, delete_figures, insert_figures
-from jobgpu.store.offers import load_offers
 from jobgpu.store.periods import move_to_site_zone
 from jobgpu.store.runs import load_run
 from jobgpu.store.select import Condition
@@ -51,14 +49,13 @@ class Change:
         if not keys:
             return
         db, config = self.db, self.config
-        offers, excuses = load_offers(db), load_excuses(db)
+        assess = assessor(db, config)
         for runs in _batches(keys):
             retract_from_totals(db, runs)
             delete_figures(db, runs)
             stored = db.execute(f"SELECT id FROM runs WHERE id {_LISTED}", runs[1]).fetchall()
             loaded = ((key, self._touched.pop(key) or load_run(db, key)) for (key,) in stored)
-            assessed = ((key, assess(run, config, offers)) for key, run in loaded)
-            insert_figures(db, assessed, excuses)
+            insert_figures(db, ((key, assess(run)) for key, run in loaded))
             add_up_kinds(db, runs)
             add_to_totals(db, config, runs)
 

@@ -1,11 +1,11 @@
 """Each run's figures and findings as rows, for queries over many runs and for plain SQL."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import astuple
 
-from jobgpu.analysis.excuses import Excuse, excused_fraction
+from jobgpu.analysis.excuses import less_excused
 from jobgpu.analysis.figures import HOUR_S
 from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
@@ -19,16 +19,13 @@ TABLES = ("run_figures", "run_findings", "device_figures", "kind_figures")
 _THROTTLE_COUNTERS = ("throttled_power_s", "throttled_thermal_s", "throttled_hardware_s")
 
 
-def insert_figures(
-    db: Database, assessed: Iterable[tuple[int, Assessment]], excuses: Sequence[Excuse]
-) -> None:
+def insert_figures(db: Database, assessed: Iterable[tuple[int, Assessment]]) -> None:
     """All but `kind_figures`, which `add_up_kinds` makes."""
     runs, findings, devices = list[Row](), list[Row](), list[Row]()
     for key, assessment in assessed:
-        fraction = excused_fraction(assessment.run, excuses)
-        runs.append(_run_row(key, assessment, fraction))
-        findings += _finding_rows(key, assessment, fraction)
-        devices += _device_rows(key, assessment, fraction)
+        runs.append(_run_row(key, assessment))
+        findings += _finding_rows(key, assessment)
+        devices += _device_rows(key, assessment)
     for table, rows in zip(TABLES, (runs, findings, devices), strict=False):
         if rows:
             marks = ", ".join("?" * len(rows[0]))
@@ -50,12 +47,7 @@ def delete_figures(db: Database, runs: Condition) -> None:
         db.execute(f"DELETE FROM {table} WHERE {runs[0]}", runs[1])
 
 
-def _less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
-    """The user has the benefit of the doubt: as much as fits is taken to lie in the window."""
-    return 0.0 if fraction == 1 else max(0.0, hours - gpu_hours * fraction)
-
-
-def _run_row(key: int, assessment: Assessment, fraction: float) -> Row:
+def _run_row(key: int, assessment: Assessment) -> Row:
     run, figures = assessment.run, assessment.figures
     peaks = [device.summary.peak("memory_used_bytes") for device in figures.devices]
     return (
@@ -71,7 +63,7 @@ def _run_row(key: int, assessment: Assessment, fraction: float) -> Row:
         len(figures.devices),
         figures.gpu_hours,
         figures.idle_gpu_hours,
-        sum(_less_excused(d.wasted_gpu_hours, d.gpu_hours, fraction) for d in figures.devices),
+        figures.wasted_gpu_hours,
         figures.breakdown.unmeasured,
         figures.gpu_util,
         figures.sm_active,
@@ -79,25 +71,25 @@ def _run_row(key: int, assessment: Assessment, fraction: float) -> Row:
         figures.efficiency_basis,
         None if figures.energy_j is None else figures.energy_j / KWH_J,
         max((peak for peak in peaks if peak is not None), default=None),
-        fraction,
+        assessment.excused_fraction,
         figures.estimated,
         figures.suspect,
         run.simulated,
     )
 
 
-def _finding_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[Row]:
+def _finding_rows(key: int, assessment: Assessment) -> Iterator[Row]:
     by_id: dict[str, list[Finding]] = {}
     for finding in assessment.findings:
         by_id.setdefault(finding.id, []).append(finding)
     for name, found in by_id.items():
         hours = sum(finding.gpu_hours_at_stake for finding in found)
         if found[0].users_fault:
-            hours = _less_excused(hours, assessment.figures.gpu_hours, fraction)
+            hours = less_excused(hours, assessment.figures.gpu_hours, assessment.excused_fraction)
         yield key, name, found[0].severity, hours, found[0].users_fault
 
 
-def _device_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[Row]:
+def _device_rows(key: int, assessment: Assessment) -> Iterator[Row]:
     devices, simulated = assessment.figures.devices, assessment.run.simulated
     names = tuple(map(_device_keys, devices))
     for position, (device, bits) in enumerate(zip(devices, first_of(names), strict=True)):
@@ -116,7 +108,7 @@ def _device_rows(key: int, assessment: Assessment, fraction: float) -> Iterator[
             summary.peak("temperature_c"),
             int(bool(summary.suspect)),
             bits,
-            *_measures(device, fraction, simulated),
+            *_measures(device, simulated),
             *_health(device),
         )
 
@@ -127,16 +119,15 @@ def _device_keys(figures: DeviceFigures) -> Row:
     return figures.node, device.uuid, device.minor, model, device.mig and device.mig.profile
 
 
-def _measures(device: DeviceFigures, fraction: float, simulated: bool) -> Row:
+def _measures(device: DeviceFigures, simulated: bool) -> Row:
     """In the order of `MEASURES`."""
     gpu_hours = device.gpu_hours
-    wasted = _less_excused(device.wasted_gpu_hours, gpu_hours, fraction)
     energy_kwh = (device.energy_j or 0.0) / KWH_J
     return (
         device.device_hours,
         *astuple(device.breakdown),
-        wasted,
-        device.wasted_gpu_hours - wasted,
+        device.wasted_gpu_hours,
+        device.excused_gpu_hours,
         device.gpu_util_hours,
         device.gpu_util_hours * (device.gpu_util or 0.0),
         device.sm_active_hours,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from contextlib import nullcontext
 from datetime import date
 from getpass import getuser
@@ -191,6 +192,9 @@ def test_an_excused_job_is_idle_and_charged_but_not_wasted(books):
     assert "covers 1 run" in books.text("excuse", "job", "1", "--reason", "a benchmark")
     assert books.figures(figures, "usage") == [(10, 0, 10, 20)]
     assert books.figures("gpu_hours_at_stake", "usage", "--by", "finding") == [(0,)]
+    shown = json.loads(books.text("show", "1", "--format", "json"))
+    assert (shown["idle_gpu_hours"], shown["wasted_gpu_hours"]) == (10, 0)
+    assert (shown["excused"], shown["excuse_reasons"]) == (True, ["a benchmark"])
     books.add("2025-09-01", values=IDLE, user="bob", job_id=1)
     assert books.figures("user excused", "list") == [("bob", False), ("alice", True)]
     assert books.figures("id job reason", "excuse", "list") == [(1, "1", "a benchmark")]
@@ -209,6 +213,10 @@ def test_an_outage_excuses_its_hours_once_and_on_its_nodes_only(books):
     books.add(values=IDLE, node="n3")
     rows = books.figures("node wasted_gpu_hours", "usage", "--by", "node", "--sort", "node")
     assert rows == [("n1", 6), ("n2", 6), ("n3", 10)]
+    report = " ".join(books.text("show", "1").split())
+    assert "excused 40% of this job's time, so it does not count as wasted" in report
+    assert report.count("storage down") == 1
+    assert "excused" not in books.text("show", "3")
 
 
 def test_list_pages_sorts_and_filters(books):
