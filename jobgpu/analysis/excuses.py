@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.model.assessment import Assessment, DeviceFigures
+from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
 from jobgpu.model.run import Run
 from jobgpu.model.selection import JobRef
 
@@ -39,22 +39,29 @@ def with_excuses(assessment: Assessment, excuses: Iterable[Excuse]) -> Assessmen
     fraction = _excused_fraction(assessment.run, fitting)
     devices = tuple(_excused(device, fraction) for device in assessment.figures.devices)
     wasted = sum(device.wasted_gpu_hours for device in devices)
+    gpu_hours = assessment.figures.gpu_hours
     return replace(
         assessment,
+        findings=tuple(_lessened(each, gpu_hours, fraction) for each in assessment.findings),
         figures=replace(assessment.figures, devices=devices, wasted_gpu_hours=wasted),
         excused_fraction=fraction,
         excuse_reasons=tuple(dict.fromkeys(excuse.reason for excuse in fitting)),
     )
 
 
-def less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
+def _less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
     """The user has the benefit of the doubt: as much as fits is taken to lie in the window."""
     return 0.0 if fraction == 1 else max(0.0, hours - gpu_hours * fraction)
 
 
 def _excused(device: DeviceFigures, fraction: float) -> DeviceFigures:
-    left = less_excused(device.wasted_gpu_hours, device.gpu_hours, fraction)
+    left = _less_excused(device.wasted_gpu_hours, device.gpu_hours, fraction)
     return replace(device, wasted_gpu_hours=left, excused_gpu_hours=device.wasted_gpu_hours - left)
+
+
+def _lessened(finding: Finding, gpu_hours: float, fraction: float) -> Finding:
+    left = _less_excused(finding.gpu_hours_at_stake, gpu_hours, fraction)
+    return replace(finding, gpu_hours_at_stake=left) if finding.users_fault else finding
 
 
 def _excused_fraction(run: Run, excuses: Iterable[Excuse]) -> float:

@@ -118,7 +118,7 @@ class Assessment(Struct, frozen=True, kw_only=True):
     run: Run
     figures: Figures
     findings: tuple[Finding, ...]
-    """Ranked by the hours at stake, from which no excuse is taken off."""
+    """Ranked by the hours at stake, before excuses."""
     excused_fraction: float = 0.0
     """Of the run's time."""
     excuse_reasons: tuple[str, ...] = ()

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from jobgpu.analysis.excuses import less_excused
 from jobgpu.analysis.figures import HOUR_S
 from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
@@ -84,8 +83,6 @@ def _finding_rows(key: int, assessment: Assessment) -> Iterator[Row]:
         by_id.setdefault(finding.id, []).append(finding)
     for name, found in by_id.items():
         hours = sum(finding.gpu_hours_at_stake for finding in found)
-        if found[0].users_fault:
-            hours = less_excused(hours, assessment.figures.gpu_hours, assessment.excused_fraction)
         yield key, name, found[0].severity, hours, found[0].users_fault
 
 

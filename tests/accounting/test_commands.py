@@ -194,6 +194,7 @@ def test_an_excused_job_is_idle_and_charged_but_not_wasted(books):
     assert books.figures("gpu_hours_at_stake", "usage", "--by", "finding") == [(0,)]
     shown = json.loads(books.text("show", "1", "--format", "json"))
     assert (shown["idle_gpu_hours"], shown["wasted_gpu_hours"]) == (10, 0)
+    assert [finding["gpu_hours_at_stake"] for finding in shown["findings"]] == [0]
     assert (shown["excused"], shown["excuse_reasons"]) == (True, ["a benchmark"])
     books.add("2025-09-01", values=IDLE, user="bob", job_id=1)
     assert books.figures("user excused", "list") == [("bob", False), ("alice", True)]
