@@ -64,6 +64,18 @@ def test_it_lands_in_the_file_that_slurm_opened(lab, site, tmp_path):
     assert "n1" in text and "n2" in text and "This covers" not in text
 
 
+def test_it_waits_for_a_node_whose_epilog_is_slow(lab, site, tmp_path):
+    slow = tmp_path / "slow"
+    slow.write_text(f"#!/bin/sh\n[ $SLURMD_NODENAME = n1 ] || /bin/sleep 7\n{site.etc}/epilog\n")
+    slow.chmod(0o755)
+    site.configure_slurm(f"Epilog={slow}")
+    output = tmp_path / "both"
+    lab.sbatch(GPU, "--nodes=2", "--nodelist=n1,n2", f"--output={output}", script="sleep 2")
+    reported(output)
+    assert "2 x H100 80GB HBM3 on n1 and n2" in output.read_text()
+    assert "No record" not in output.read_text()
+
+
 def test_patterns_expand_as_in_slurm(lab, site, tmp_path):
     patterns = ["a-%6j-%12A-%u-%%j", "b-%N-%2n-%t-%s-%J-%a", "c-%q-%3q-%r-%S-%", r"d-\%j-\\"]
     for pattern in patterns:

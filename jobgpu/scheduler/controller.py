@@ -11,7 +11,7 @@ from jobgpu.model.run import Run
 from jobgpu.scheduler.commands import SlurmError, run_slurm
 from jobgpu.scheduler.rows import Accounted, Row, accounted
 from jobgpu.scheduler.sacct import EPOCH_TIMES, new_delimiter, report_unreadable, split_rows
-from jobgpu.scheduler.tres import SHARED, requested_tres
+from jobgpu.scheduler.tres import SHARED, parse_tres, requested_tres
 
 _FIELDS = {  # squeue's names, by those of sacct
     "JobID": "JobArrayID",
@@ -119,11 +119,14 @@ def _completed(job: Accounted, row: Row, asked_at: float) -> Run:
 
 def _as_sacct(row: Row) -> Row:
     changed = dict(row)
+    if row["state"] == "COMPLETING":  # squeue then lists only the nodes that are still in an epilog
+        changed["nodelist"] = ""
+        changed["nnodes"] = parse_tres(row["alloctres"]).get("node", row["nnodes"])
     if row["exitcode"].isdigit():  # older releases print the status as wait() gives it
         status = int(row["exitcode"])
         changed["exitcode"] = f"{status >> 8 & 255}:{status & 127}"
     if "gres/" not in row["alloctres"]:  # without slurmdbd GPUs are no TRES, so go by the request
-        request = requested_tres(row["pernode"], int(row["nnodes"]))
+        request = requested_tres(row["pernode"], int(changed["nnodes"]))
         request |= requested_tres(row["perjob"], 1)
         pairs = (f"{name}={amount}" for name, amount in request.items())
         changed["alloctres"] = ",".join(filter(None, [row["alloctres"], *pairs]))
