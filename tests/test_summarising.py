@@ -120,6 +120,7 @@ def test_power_stands_in_for_a_counter_that_was_reset():
         summariser.add(reading, now_s, 30)
     summary = summariser.summary()
     assert (summary.energy_j, summary.invalid_values) == (3000 + 2700 + 3000, 1)
+    assert summary.energy_s == 90
 
 
 def test_a_flood_of_incidents_does_not_hide_a_serious_one():

@@ -46,6 +46,7 @@ def figures_of(run: Run) -> Figures:
         sm_active=weighted_mean((device.sm_active, device.sm_active_hours) for device in devices),
         sm_active_hours=sum(device.sm_active_hours for device in devices),
         energy_j=sum(energies) if energies else None,
+        energy_gpu_hours=sum(device.energy_gpu_hours for device in devices),
     )
 
 
@@ -116,6 +117,7 @@ def _device_figures(
         sm_active=sm_active,
         sm_active_hours=min(sm_s, elapsed_s) * hours_a_second,
         energy_j=summary.energy_j,
+        energy_gpu_hours=min(summary.energy_s, elapsed_s) * hours_a_second,
     )
 
 

@@ -147,8 +147,8 @@ def _legend(request: UsageRequest, usage: Usage, zone: ZoneInfo) -> list[str]:
         if unpriced := sum(row.unpriced_gpu_hours for row in shown):
             lines.append(f"No rate fits {units.number(unpriced)} GPU-hours, so Cost omits them.")
     if "node" not in key_columns(request.by):
-        if any(0 < row.energy_gpu_hours < row.gpu_hours * 0.999 for row in shown):
-            lines.append("Energy omits the devices that did not report it.")
+        if any(0 < row.energy_gpu_hours < row.gpu_hours * 0.98 for row in shown):
+            lines.append("Energy omits the hours in which it was not measured.")
         if any(row.estimated_energy_kwh for row in shown):
             lines.append("The energy of MIG instances and shared cards is an estimate.")
     return lines

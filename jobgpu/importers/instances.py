@@ -51,4 +51,4 @@ def _instance(summariser: Summariser, mig: Mig | None) -> Summary:
     summariser.device = replace(summariser.device, mig=mig)
     summariser.share = summariser.device.share
     summary = summariser.summary()
-    return summary if mig else replace(summary, energy_j=None, energy_basis=None)
+    return summary if mig else replace(summary, energy_j=None, energy_s=0.0, energy_basis=None)

@@ -27,6 +27,8 @@ class Use(Struct, frozen=True, kw_only=True):
     sm_active: float | None
     sm_active_hours: float
     energy_j: float | None
+    energy_gpu_hours: float
+    """The GPU-hours that `energy_j` covers."""
 
     @property
     def gpu_hours(self) -> float:

@@ -102,7 +102,7 @@ class Summariser(Struct, kw_only=True):
                 self.metrics[name] = MetricTally()
             self.metrics[name].add(METRICS[name], value, window_s)
         if "power_w" in values:
-            self.counters.add_power(values["power_w"] * window_s)
+            self.counters.add_power(values["power_w"], window_s)
         main = {name: values[name] for name in _TIMELINE if name in values}
         util, sm = values.get("gpu_util", values.get("graphics_active")), values.get("sm_active")
         if util is not None:
@@ -144,6 +144,7 @@ class Summariser(Struct, kw_only=True):
             active_s=round(self.activity.active_s, 3),
             bursts=self.activity.bursts,
             energy_j=round(card_j * self.share, 3) if has_energy else None,
+            energy_s=round(counters.energy_s, 3),
             energy_basis=("counter" if from_counter else "power") if has_energy else None,
             counters={n: round(x, 3) for n, x in counters.rises.items() if n != "energy_j"},
             process_peak_bytes=self.process_peak_bytes,

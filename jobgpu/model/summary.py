@@ -62,6 +62,8 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How often an active reading followed an idle one, or came first."""
     energy_j: float | None = None
     """The card's energy times `share`."""
+    energy_s: float = 0.0
+    """The time that it covers. The counter also spans gaps between readings."""
     energy_basis: Literal["counter", "power"] | None = None
     counters: dict[str, float] = {}
     """The rise of the card's other counters."""

@@ -145,10 +145,14 @@ class CounterTally(Struct):
     rises: dict[str, float] = {}
     power_j: float | None = None
     power_since_counter_j: float = 0.0
+    power_since_counter_s: float = 0.0
+    energy_s: float = 0.0
 
-    def add_power(self, energy_j: float) -> None:
-        self.power_j = (self.power_j or 0.0) + energy_j
-        self.power_since_counter_j += energy_j
+    def add_power(self, power_w: float, window_s: float) -> None:
+        self.power_j = (self.power_j or 0.0) + power_w * window_s
+        self.power_since_counter_j += power_w * window_s
+        self.power_since_counter_s += window_s
+        self.energy_s += window_s
 
     def add(self, at_s: float, counters: dict[str, float]) -> int:
         """Returns how many had an impossible rise, as after a reset."""
@@ -158,11 +162,16 @@ class CounterTally(Struct):
                 then_s, before = self.last[name]
                 if 0 <= value - before <= COUNTERS[name] * (at_s - then_s + _COUNTER_LAG_S):
                     self.rises[name] = self.rises.get(name, 0.0) + value - before
-                    if name == "energy_j" and self.power_j is not None:
-                        self.power_j = max(0.0, self.power_j - self.power_since_counter_j)
+                    if name == "energy_j":
+                        self._replace_power(at_s - then_s)
                 else:
                     impossible += 1
             self.last[name] = (at_s, value)
         if "energy_j" in counters:
-            self.power_since_counter_j = 0.0
+            self.power_since_counter_j = self.power_since_counter_s = 0.0
         return impossible
+
+    def _replace_power(self, counted_s: float) -> None:
+        self.energy_s += max(0.0, counted_s - self.power_since_counter_s)
+        if self.power_j is not None:
+            self.power_j = max(0.0, self.power_j - self.power_since_counter_j)

@@ -15,7 +15,7 @@ from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.run import Run
 from jobgpu.model.units import listed, watts
-from jobgpu.report.notes import sources_of
+from jobgpu.report.notes import energy_part, sources_of
 
 METRIC_NAMES = {"sm_active": "SM activity", "gpu_util": "GPU-Util"}
 _OUTLIERS = 4
@@ -140,12 +140,9 @@ def facts_of(assessment: Assessment) -> Iterator[tuple[str, str]]:
 
 
 def _energy(figures: Figures) -> str:
-    text = units.energy(figures.energy_j)
+    text = units.energy(figures.energy_j) + energy_part(figures)
     if figures.energy_estimated:
         text = f"~{text}, an estimate: the card's energy times the job's share of it"
-    counted = sum(device.energy_j is not None for device in figures.devices)
-    if counted < len(figures.devices):
-        text += f", for {counted:,} of the {len(figures.devices):,} GPUs"
     return text
 
 

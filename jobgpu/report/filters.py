@@ -11,6 +11,7 @@ from jobgpu.model import units
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.report import bars
 from jobgpu.report.escaping import Safe, markdown, printable
+from jobgpu.report.notes import energy_part
 from jobgpu.report.terminal import Style, clipped, width_of, wrapped
 
 
@@ -84,6 +85,7 @@ def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., 
     return {
         "number": units.number,
         "hours": units.number,
+        "energy_part": energy_part,
         "gpu_time": units.gpu_time,
         "time_unit": units.time_unit,
         "percent": units.percent,

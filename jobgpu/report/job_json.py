@@ -117,6 +117,7 @@ def _use(use: Use) -> dict[str, Any]:
         "gpu_util": use.gpu_util,
         "sm_active": use.sm_active,
         "energy_j": use.energy_j,
+        "energy_gpu_hours": use.energy_gpu_hours,
         "breakdown": to_builtins(use.breakdown),
     }
 

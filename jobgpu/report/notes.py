@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.analysis.names import device_name, named
 from jobgpu.model import metrics
-from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
+from jobgpu.model.assessment import Assessment, DeviceFigures, Figures, Use
 from jobgpu.model.reading import Incident
 from jobgpu.model.run import Run
 from jobgpu.model.units import duration, listed, percent, plural
 
 _MOST = 4
+_NEARLY_ALL = 0.98
 _SOURCES = {"dcgm": "DCGM", "nvml": "NVML", "replay": "a recording", "js1": "a JS1 comment"}
 _ENDINGS = {
     "no_prolog": "The job's start was missed on {}, so its time there is not measured.",
@@ -57,6 +58,12 @@ def sources_of(figures: Figures) -> str | None:
     return listed(names) if total else None
 
 
+def energy_part(use: Use) -> str:
+    """What must follow a figure for energy that leaves out some of the time."""
+    share = use.energy_gpu_hours / use.gpu_hours if use.energy_j and use.gpu_hours else 1.0
+    return f", over {percent(share)} of the GPU-hours" if share < _NEARLY_ALL else ""
+
+
 def _few(sentences: list[str], noun: str) -> list[str]:
     if len(sentences) <= _MOST + 1:
         return sentences
@@ -80,7 +87,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
     if blank and figures.breakdown.measured:
         yield f"There are no readings for {named(blank, figures)}."
     coverage = figures.coverage
-    if coverage and coverage < 0.98 and (1 - coverage) * run.elapsed_s > 3:
+    if coverage and coverage < _NEARLY_ALL and (1 - coverage) * run.elapsed_s > 3:
         yield f"Readings cover {percent(coverage)} of the GPU-hours. The rest is unknown, not idle."
     for ending, sentence in _ENDINGS.items():
         if nodes := [r.node for r in run.records if r.ending == ending and not r.notes]:
@@ -88,7 +95,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
     if nodes := [record.node for record in run.records if record.devices_uncertain]:
         yield f"The job may have had more GPUs on {listed(nodes)} than are listed."
     if run.suspended_s:
-        yield f"The job was suspended for {duration(run.suspended_s)}, which is not counted."
+        yield f"The job was suspended for {duration(run.suspended_s)}, which counts only in its energy."
 
 
 def _incidents(figures: Figures) -> Iterator[str]:

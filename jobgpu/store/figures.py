@@ -118,7 +118,6 @@ def _device_keys(figures: DeviceFigures) -> Row:
 
 def _measures(device: DeviceFigures, simulated: bool) -> Row:
     """In the order of `MEASURES`."""
-    gpu_hours = device.gpu_hours
     energy_kwh = (device.energy_j or 0.0) / KWH_J
     return (
         device.device_hours,
@@ -130,9 +129,9 @@ def _measures(device: DeviceFigures, simulated: bool) -> Row:
         device.sm_active_hours,
         device.sm_active_hours * (device.sm_active or 0.0),
         energy_kwh,
-        0.0 if device.energy_j is None else gpu_hours,
+        device.energy_gpu_hours,
         energy_kwh * device.energy_estimated,
-        gpu_hours * simulated,
+        device.gpu_hours * simulated,
     )
 
 

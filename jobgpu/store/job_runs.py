@@ -82,6 +82,7 @@ def use_of_runs(db: Database, keys: Sequence[int]) -> tuple[Use, Flags]:
         sm_active=mean("sm_active"),
         sm_active_hours=total["sm_active_hours"],
         energy_j=total["energy_kwh"] * KWH_J if total["energy_gpu_hours"] else None,
+        energy_gpu_hours=total["energy_gpu_hours"],
     )
     return use, Flags(*map(bool, (simulated, estimated, total["estimated_energy_kwh"], suspect)))
 

@@ -185,6 +185,14 @@ def test_a_month_closes_once_when_it_is_over_and_reopens_in_order(books):
     assert books.figures("gpu_hours due", "month", "close", "2025-03") == [(20, None)]
 
 
+def test_energy_says_how_much_of_a_job_it_covers(books):
+    books.add(summaries=[summary_of((360, BUSY))], elapsed_s=3600)
+    assert books.figures("gpu_hours energy_gpu_hours energy_kwh", "usage") == [(1, 0.1, 0.06)]
+    assert "Energy omits" in books.text("usage")
+    for format in ("text", "markdown", "html"):
+        assert ", over 10% of the GPU-hours" in books.text("show", "1", "--format", format)
+
+
 def test_an_excused_job_is_idle_and_charged_but_not_wasted(books):
     figures = "idle_gpu_hours wasted_gpu_hours excused_gpu_hours cost"
     books.configure(RATE)
