@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import TextIO
 
 import click
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.assess import assess
 from jobgpu.cli.options import format_option
-from jobgpu.config import load_config
+from jobgpu.config import Config, load_config
+from jobgpu.errors import JobgpuError
+from jobgpu.model.run import Run
 from jobgpu.node.command import measure_command
 from jobgpu.report.job import render_job
 from jobgpu.report.terminal import PLAIN, terminal_style
@@ -29,18 +32,14 @@ def run_command(format: str, output: TextIO | None, command: tuple[str, ...]) ->
     It needs no Slurm and no root, and stores nothing. Signals and the exit status pass through,
     and the report goes to stderr. It measures the GPUs in CUDA_VISIBLE_DEVICES, or else all.
     """
-    config = load_config()
-    if config.gpu.source == "auto":  # a site's engine is for its agent to keep tidy
-        config = replace(config, gpu=replace(config.gpu, source="nvml"))
+    config = _settings()
     try:
         status, run = measure_command(config, command, _warn)
     except (FileNotFoundError, PermissionError) as error:
         _warn(f"cannot run {command[0]}: {error.strerror}")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
     if run:
-        style = PLAIN if output else terminal_style(sys.stderr)
-        report = render_job(assess(run, config), config, format, style=style)
-        click.echo(report, file=output, err=True, nl=False, color=style.colour)
+        _report(run, config, format, output)
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
@@ -48,5 +47,29 @@ def run_command(format: str, output: TextIO | None, command: tuple[str, ...]) ->
     sys.exit(status if status >= 0 else 128 - status)
 
 
+def _settings() -> Config:
+    try:
+        config = load_config()
+    except JobgpuError as error:
+        _warn(f"{error}. Going on with the default settings.")
+        config = Config()
+    if config.gpu.source == "auto":  # a site's engine is for its agent to keep tidy
+        return replace(config, gpu=replace(config.gpu, source="nvml"))
+    return config
+
+
+def _report(run: Run, config: Config, format: str, output: TextIO | None) -> None:
+    style = PLAIN if output else terminal_style(sys.stderr)
+    try:
+        report = render_job(assess(run, config), config, format, style=style)
+        click.echo(report, file=output, err=True, nl=False, color=style.colour)
+    except (JobgpuError, OSError) as error:
+        _warn(f"cannot write the report: {error}")
+
+
 def _warn(message: str) -> None:
-    click.echo(f"jobgpu: {message}", err=True)
+    try:
+        click.echo(f"jobgpu: {message}", err=True)
+    except OSError:
+        with suppress(OSError):
+            sys.stderr.close()  # or Python would fail to flush it, and exit with 120

@@ -49,6 +49,22 @@ def test_without_a_gpu_the_command_still_runs(hooks):
     assert "unmeasured" in err
 
 
+def test_broken_settings_do_not_stop_the_command(hooks):
+    hooks.config.write_text("no_such_key = 1")
+    run = start(hooks, "echo", "ran", CUDA_VISIBLE_DEVICES="")
+    out, err = run.communicate()
+    assert (run.returncode, out) == (0, "ran\n")
+    assert "no_such_key" in err
+
+
+def test_the_status_stands_when_the_report_cannot_be_written(hooks):
+    full = start(hooks, "-o", "/dev/full", "sh", "-c", "exit 3")
+    assert "cannot write the report" in full.communicate()[1]
+    with start(hooks, "sh", "-c", "exit 3") as unread:
+        unread.stderr.close()
+    assert (full.returncode, unread.returncode) == (3, 3)
+
+
 def test_a_missing_command_exits_as_in_a_shell(hooks):
     run = start(hooks, "no-such-command")
     assert "cannot run no-such-command" in run.communicate()[1]
