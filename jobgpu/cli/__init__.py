@@ -1,8 +1,11 @@
 """The command line. Each command's module is imported when it is called, to keep starts quick."""
 
 import atexit
+import errno
 import gc
 import importlib
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -55,6 +58,12 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except JobgpuError as error:
             raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would fail to flush it, and exit with 120
+            raise click.ClickException(f"cannot write: {error.strerror}") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

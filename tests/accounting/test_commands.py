@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from contextlib import nullcontext
 from datetime import date
 from getpass import getuser
@@ -54,6 +56,15 @@ def test_the_worst_waste_comes_first_and_the_total_ignores_the_limit(books):
     assert "Total 2 110" in text
     assert "alice" not in text
     assert "time zone UTC" in text
+
+
+@pytest.mark.parametrize("call", ["list --format csv", "show 1"])
+def test_a_full_disk_is_one_line_of_error(books, call):
+    books.add()
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "jobgpu", *call.split()]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "Error: cannot write: No space left on device\n")
 
 
 def test_filters(books):
