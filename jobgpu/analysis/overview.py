@@ -131,12 +131,18 @@ class Overview(Struct, frozen=True, kw_only=True):
     """Of the cluster, like the two below."""
     smaller: tuple[SmallerDemand, ...] = ()
     cards: tuple[CardTrouble, ...] = ()
+    pruned: bool = False
+    """Some of the period's jobs are only in `total`, and their findings are gone."""
     notes: tuple[str, ...] = ()
     """Sentences on what the figures leave out."""
 
     @property
     def wasted_ratio(self) -> float | None:
         return wasted_ratio(self.total)
+
+    @property
+    def all_clear(self) -> bool:
+        return self.wasted_ratio is not None and not (self.causes or self.jobs or self.pruned)
 
     @property
     def previous(self) -> Period | None:

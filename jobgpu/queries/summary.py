@@ -41,9 +41,13 @@ class SummaryRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 def summary(context: Context, request: SummaryRequest) -> Overview:
     overview = _heading(context, request.selection)
     selection = overview.selection
+    runs = PeriodRuns(context.db, context.viewer, selection)
+    if until := runs.pruned_until():
+        day = moment(until, totals_zone(context.db, context.config), "%Y-%m-%d")
+        note = f"Pruned jobs, up to {day}, are in the totals of whole days, and in no list."
+        overview = replace(overview, pruned=True, notes=(*overview.notes, note))
     if overview.total is None:
         return overview
-    runs = PeriodRuns(context.db, context.viewer, selection)
     findings = [(_cause(context, row), row["run"]) for row in runs.findings()]
     causes = {cause: key for cause, key in findings if cause.waste}
     wasteful = {cause.id for cause in causes}
@@ -54,7 +58,6 @@ def summary(context: Context, request: SummaryRequest) -> Overview:
         remarks=tuple(cause for cause, _ in findings if cause.id not in wasteful),
         best_change=_best_change(context, causes),
         jobs=tuple(_job_group(context, row) for row in runs.wasteful_groups(request.rows)),
-        notes=(*overview.notes, *_pruning_notes(context, runs)),
     )
     if request.steps:
         overview = _with_steps(context, overview)
@@ -102,12 +105,6 @@ def _privacy_notes(context: Context, selection: Selection) -> Iterator[str]:
     if not (viewer.sees_all or coordinates or selection.users == (viewer.user,)):
         others = " and those of the accounts that you coordinate" if viewer.accounts else ""
         yield f"This covers only the jobs that you may see: your own{others}."
-
-
-def _pruning_notes(context: Context, runs: PeriodRuns) -> Iterator[str]:
-    if until := runs.pruned_until():
-        day = moment(until, totals_zone(context.db, context.config), "%Y-%m-%d")
-        yield f"Pruned jobs, up to {day}, are in the totals of whole days, and in no list."
 
 
 def _earlier(context: Context, selection: Selection, count: int) -> tuple[Period, ...]:

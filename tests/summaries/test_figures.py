@@ -203,6 +203,9 @@ def test_pruned_jobs_stay_in_the_totals_and_it_says_so(jobs):
     overview = jobs.summary(**ALICE)
     assert (overview.total.wasted_gpu_hours, overview.jobs) == (approx(7), ())
     assert "Pruned jobs, up to 2026-03-10" in overview.notes[0]
+    assert not overview.all_clear
+    nobody = jobs.summary(users=("nobody",))
+    assert (nobody.total, nobody.notes) == (None, overview.notes)
 
 
 def test_a_summary_can_travel_from_the_collector(jobs):
