@@ -23,7 +23,7 @@ from jobgpu.scheduler.accounting import (
 )
 from jobgpu.scheduler.dump import Line, column_name, is_header, read_rows
 from jobgpu.scheduler.rows import Accounted, accounted, is_step_of, name_of, with_step
-from jobgpu.store.accounted import store_accounted
+from jobgpu.store.accounted import overlaps_a_settled_run, store_accounted
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database
 
@@ -200,12 +200,20 @@ def _store(
     outcome: Imported,
     seen: set[int],
 ) -> None:
+    def is_new(run: Run) -> bool:
+        if doubled := overlaps_a_settled_run(db, run):
+            outcome.complain(
+                f"job {run.label} is stored already with another start, so it is left out: "
+                "save dumps without --truncate, and in the site's time zone"
+            )
+        return not doubled
+
     runs = (run for where, job in jobs if (run := _gpu_run(job, where, outcome)))
     while batch := list(islice(runs, _RUNS_A_TRANSACTION)):
         for run in batch:
             _count(run, outcome, seen)
         with changing(db, config) as change:
-            outcome.new += sum(store_accounted(change, runs) for runs in by_job(batch))
+            outcome.new += sum(store_accounted(change, runs, is_new) for runs in by_job(batch))
 
 
 def _gpu_run(job: Accounted, where: str, outcome: Imported) -> Run | None:

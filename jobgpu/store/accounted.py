@@ -20,6 +20,8 @@ from jobgpu.store.runs import (
     update_run,
 )
 
+_SLACK_S = 60
+
 
 class OpenRun(Struct, frozen=True):
     """A run that Slurm has not given its last word on."""
@@ -65,6 +67,16 @@ def is_settled(db: Database, run: Run) -> bool:
         [run.job_id, run.cluster, run.start],
     )
     return found.fetchone() is not None or was_pruned(db, run)
+
+
+def overlaps_a_settled_run(db: Database, run: Run) -> bool:
+    """Two runs of one job never overlap, so this one's times are cut short or shifted."""
+    found = db.execute(
+        """SELECT 1 FROM runs WHERE job_id = ? AND cluster = ? AND +array_task_id IS ?
+           AND +user IS ? AND +reconciled AND min(end, ?) - max(start, ?) > ?""",
+        [run.job_id, run.cluster, run.array_task_id, run.user, run.until, run.start, _SLACK_S],
+    )
+    return found.fetchone() is not None
 
 
 def open_runs(db: Database, since: float) -> list[OpenRun]:

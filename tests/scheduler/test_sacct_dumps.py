@@ -210,6 +210,13 @@ def test_a_running_job_is_completed_by_a_later_dump_and_not_undone_by_an_earlier
         assert (stored_runs(db)[0].state, device_seconds(db)) == ("COMPLETED", 14400)
 
 
+def test_a_dump_with_truncated_times_counts_no_job_twice(db, config):
+    take_in(db, config, dump_of({}))
+    outcome = take_in(db, config, dump_of({"Start": "2026-03-01T11:00:00Z", "ElapsedRaw": "3600"}))
+    assert "job 7 is stored already" in outcome.problems[0]
+    assert (outcome.new, device_seconds(db)) == (0, 14400)
+
+
 def test_suspended_time_is_not_allocated_time(db, config):
     take_in(db, config, dump_of({"ElapsedRaw": "3600"}))
     assert (stored_runs(db)[0].suspended_s, device_seconds(db)) == (3600, 7200)
