@@ -49,6 +49,15 @@ def subtitle(overview: Overview) -> str:
     return "; ".join([f"{period} ({overview.time_zone})", *limits])
 
 
+def period_options(overview: Overview) -> str:
+    zone, selection = ZoneInfo(overview.time_zone), overview.selection
+    since, until = (
+        moment(time or 0.0, zone, "%Y-%m-%dT%H:%M:%S").removesuffix(":00").removesuffix("T00:00")
+        for time in (selection.since, selection.until)
+    )
+    return f"-S {since} -E {until}"
+
+
 def headline(overview: Overview) -> str:
     total = overview.total
     if total is None:
