@@ -49,6 +49,8 @@ class InvoiceRow(Struct, frozen=True):
     adjustment_gpu_hours: float
     """How this month has changed since it was closed."""
     adjustment_cost: float | None
+    unpriced_gpu_hours: float = 0.0
+    """Of the month's hours as they stand, those that none of its rates fits."""
 
 
 class Invoice(Struct, frozen=True):
@@ -133,9 +135,15 @@ def _invoice(context: Context, request: MonthRequest) -> Invoice:
     groups = defaultdict[tuple[str | None, ...], list[InvoiceLine]](list)
     for line in lines:
         groups[tuple(getattr(line, key) for key in request.by)].append(line)
-    rows = [_invoice_row(month, keys, group) for keys, group in groups.items()]
+    priced = _at_prices_of(context, closing)
+    used = usage_query(priced, replace(_whole_month(context, month), by=request.by)).rows()
+    unpriced = {tuple(row.keys.values()): row.unpriced_gpu_hours for row in used}
+    rows = [
+        replace(_invoice_row(month, keys, group), unpriced_gpu_hours=unpriced.get(keys, 0.0))
+        for keys, group in groups.items()
+    ]
     rows.sort(key=lambda row: [key or "" for key in row.keys])
-    return Invoice(closing, rows, list(_notes(_at_prices_of(context, closing), month)))
+    return Invoice(closing, rows, list(_notes(priced, month)))
 
 
 def _invoice_row(month: str, keys: tuple[str | None, ...], lines: list[InvoiceLine]) -> InvoiceRow:

@@ -145,6 +145,8 @@ def test_the_most_specific_rate_of_each_day_applies(books):
     assert rows == [(4 * 2 + 6 * 3, 0), (100, 0), (5, 0), (None, 1)]
     assert books.figures("cost", "usage", "--by", "node") == [(131,)]
     assert books.figures("facility_energy_kwh co2_kg", "usage", "-ubob") == [(9, 1.8)]
+    invoice = books.figures("due unpriced_gpu_hours", "month", "show", "2025-03")
+    assert invoice == [(131, 1)]
     assert "Cost is in EUR. No rate fits 1.0 GPU-hours" in books.text("usage")
 
 
