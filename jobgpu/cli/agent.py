@@ -8,7 +8,7 @@ import click
 from jobgpu.config import config_path, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.node import hook
-from jobgpu.node.layout import NodeFiles
+from jobgpu.node.layout import NodeFiles, nodes_in
 from jobgpu.node.process import agent_pid, stop_agent
 
 
@@ -69,8 +69,6 @@ def stop_command(group_node: str | None, node: str | None) -> None:
     """
     named = node or group_node
     state_dir = Path(load_config().state_dir)
-    folders = (
-        [state_dir / named] if named else [lock.parent for lock in state_dir.glob("*/agent.pid")]
-    )
-    stopped = [folder.name for folder in folders if stop_agent(NodeFiles(folder))]
+    nodes = [NodeFiles(state_dir / named)] if named else nodes_in(state_dir)
+    stopped = [files.node for files in nodes if stop_agent(files)]
     click.echo(f"Stopped the agent of {', '.join(stopped)}." if stopped else "No agent is running.")

@@ -6,7 +6,7 @@ import click
 from jobgpu.config import DEFAULT_PATH, Config, load_config
 from jobgpu.errors import JobgpuError
 from jobgpu.mail.spool import create_spool
-from jobgpu.node.layout import NodeFiles
+from jobgpu.node.layout import nodes_in
 from jobgpu.node.process import stop_agent
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.settings import slurm_settings
@@ -85,8 +85,11 @@ def uninstall_command(folder: Path, force: bool) -> None:
     if not force:
         _refuse_while_in_use(config, folder)
     removed = uninstall(folder)
-    for lock in Path(config.state_dir).glob("*/agent.pid") if removed else ():
-        stop_agent(NodeFiles(lock.parent))
+    if not removed:
+        click.echo(f"Nothing of jobgpu's is installed in {folder}.")
+        return
+    for files in nodes_in(Path(config.state_dir)):
+        stop_agent(files)
     click.echo(f"Removed {len(removed)} files from {folder}.")
     click.echo(f"Kept {settings}, {config.state_dir} and {config.database}.")
     click.echo("If you enabled jobgpu's systemd units, disable them.")

@@ -1,6 +1,7 @@
 import json
 import os
 import pwd
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -158,7 +159,8 @@ def log_command(
 @_user_option
 def opt_out_command(user: str | None) -> None:
     """Stop your digests. End-of-job mail and the guard's warnings still come."""
-    click.echo(f"{_choose(user, True)} gets no more digests. To undo this: jobgpu mail opt-in")
+    undo = shlex.join(["jobgpu", "mail", "opt-in", *(["-u", user] if user else [])])
+    click.echo(f"{_choose(user, True)} gets no more digests. To undo this: {undo}")
 
 
 @mail_command.command("opt-in")
@@ -173,7 +175,7 @@ def _choose(user: str | None, opted_out: bool) -> str:
         user = pwd.getpwuid(os.geteuid()).pw_name if user is None else user
     except KeyError as error:
         raise JobgpuError("your user id has no name here: give yours with --user") from error
-    if not (user.isprintable() and 0 < len(user) <= 128):
+    if not (user.isprintable() and 0 < len(user) <= 128) or " " in user:
         raise click.BadParameter("that is no login", param_hint="--user")
     ask(load_config(), OPT_OUT, OptOutRequest(user=user, opted_out=opted_out))
     return user

@@ -50,3 +50,8 @@ class NodeFiles:
         for folder in (self.root, self.events, self.checkpoints, self.outbox, self.reports):
             folder.mkdir(mode=0o700, exist_ok=True)
         self.root.chmod(0o700)  # systemd may have made it, for the socket
+
+
+def nodes_in(state_dir: Path) -> list[NodeFiles]:
+    """Closed folders too, so that looking into one fails and does not find nothing."""
+    return [NodeFiles(folder) for folder in sorted(state_dir.glob("*/"))]

@@ -95,7 +95,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
     if nodes := [record.node for record in run.records if record.devices_uncertain]:
         yield f"The job may have had more GPUs on {listed(nodes)} than are listed."
     if run.suspended_s:
-        yield f"The job was suspended for {duration(run.suspended_s)}, which counts only in its energy."
+        yield f"It was suspended for {duration(run.suspended_s)}, which only its energy includes."
 
 
 def _incidents(figures: Figures) -> Iterator[str]:

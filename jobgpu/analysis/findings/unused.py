@@ -110,11 +110,11 @@ def idle_gpus(case: Case, trial: Trial) -> Draft | None:
     commands = _fewer(case, needed, on_node)
     fix = "Check that the job starts one process for each GPU, as torchrun and srun can."
     if len(needed) == 1 and commands:
-        spread = (
-            "start the program with srun: a batch script runs on the first node only"
-            if idle_nodes
-            else "start one process for each GPU, as torchrun does"
-        )
+        spread = "start one process for each GPU, as torchrun does"
+        if idle_nodes:
+            spread = "start the program on every node, with srun"
+            if next(iter(case.run.nodes or on_node)) in needed:
+                spread += ": a batch script runs on the first node only"
         fix = f"Ask for {plural(needed.total(), 'GPU')}, not {total:,}. Or, to use all, {spread}."
     elif commands:
         fix += " If it needs fewer, ask for fewer."
