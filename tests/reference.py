@@ -18,7 +18,9 @@ _GENERATED = "<!-- Made by `make docs` from the code. -->"
 
 
 def contexts(command=main, parent=None, name="jobgpu"):
-    context = click.Context(command, parent, name, terminal_width=96, max_content_width=96)
+    context = click.Context(
+        command, parent, name, terminal_width=96, max_content_width=96, **command.context_settings
+    )
     yield context
     if isinstance(command, click.Group):
         for child in command.list_commands(context):

@@ -199,7 +199,7 @@ def test_a_month_closes_once_when_it_is_over_and_reopens_in_order(books):
 
 
 def test_energy_says_how_much_of_a_job_it_covers(books):
-    books.add(summaries=[summary_of((360, BUSY))], elapsed_s=3600)
+    books.add(summaries=[summary_of((360, BUSY))], end=1_741_568_400)
     assert books.figures("gpu_hours energy_gpu_hours energy_kwh", "usage") == [(1, 0.1, 0.06)]
     assert "Energy omits" in books.text("usage")
     for format in ("text", "markdown", "html"):

@@ -145,7 +145,7 @@ class Lab(Machine):
         wait_until(lambda: "COMPLETING" not in self.states(job), f"job {job} to be requeued")
         # slurmd refuses a run that starts in the second in which it ended the last one, and may
         # leave out the prolog of one that starts in the next.
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3", check=False)
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+5", check=False)
 
     def drained(self) -> dict[str, str]:
         """The nodes that are drained or down, with Slurm's reason."""
