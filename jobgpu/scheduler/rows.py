@@ -65,7 +65,7 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
     # If a job ends before slurmdbd has heard of its start, a stub stands in for a few seconds.
     stub = (row.get("jobname"), row.get("timelimitraw")) == ("allocation", "")
     if stub:
-        row = {**row, "jobname": "", "qos": ""}
+        row = {**row, "jobname": "", "qos": "", "nnodes": ""}
     name, state = name_of(row), state_of(row.get("state", ""))
     start, end, suspended_s, elapsed_s = _times(row, state, zone)
     node_list = row.get("nodelist", "")
@@ -74,6 +74,8 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
         return None
     tres = parse_tres(row.get("alloctres", ""))
     nodes = () if is_nothing(node_list) else hostlist.expand(node_list)
+    if stub and len(nodes) != count(tres.get("node", "")):
+        nodes = ()  # a stub lists the nodes of the job's first step
     node_count = len(nodes) or count(tres.get("node") or _first(row, "nnodes", "allocnodes"))
     cpus = count(tres.get("cpu") or _first(row, "alloccpus", "ncpus"))
     raw_id = _first(row, "jobidraw")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobgpu.scheduler import hostlist, values
+from jobgpu.scheduler.rows import accounted
 from jobgpu.scheduler.tres import gres_by_type, parse_tres, requested_tres, shared_units
 from jobgpu.scheduler.values import JobName
 
@@ -120,6 +121,16 @@ def test_spellings_of_one_moment(text):
 def test_an_ambiguous_time_is_refused(text):
     with pytest.raises(ValueError, match="no time such as"):
         values.moment(text)
+
+
+@pytest.mark.parametrize(
+    ("tres", "nodes", "node_count"), [("node=1", ("n1",), 1), ("node=2", (), 2), ("", (), None)]
+)
+def test_a_stub_row_names_nodes_only_if_it_has_them_all(tres, nodes, node_count):
+    stub = {"jobid": "7", "jobname": "allocation", "timelimitraw": "", "state": "COMPLETED"}
+    stub |= {"start": "1782907200", "end": "1782907202", "nodelist": "n1", "nnodes": "1"}
+    run = accounted({**stub, "alloctres": tres}, "lab").run
+    assert (run.nodes, run.node_count) == (nodes, node_count)
 
 
 @given(st.text("0123456789:-.,[]_+=KMGTnc/ ", max_size=25))
