@@ -16,7 +16,8 @@ from tests.lab.site import TRACES
 
 
 class Hooks:
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable):
+        self.python = python
         self.etc = folder / "etc with a space"
         self.config = self.etc / "config.toml"
         self.files = NodeFiles(folder / "state" / "n1")
@@ -37,7 +38,7 @@ class Hooks:
 
     def jobgpu(self, *arguments, check=True):
         env = os.environ | {"JOBGPU_CONFIG": str(self.config)}
-        command = [sys.executable, "-m", "jobgpu", *map(str, arguments)]
+        command = [self.python, "-I", "-m", "jobgpu", *map(str, arguments)]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done
