@@ -22,10 +22,10 @@ from benchmarks.accounting import (
     median_cost,
     run_once,
 )
-from jobgpu.collector.js1 import stats_of
+from jobgpu.passes.comments import stats_of
 from jobgpu.scheduler import js1
 from jobgpu.store.database import open_database
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
 
 TARGET = 20
 CALL = ["--since", "2025-01-01", "--parsable", "--format", "JobID,User,Elapsed,GPUEff"]

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay, memory, node_files
-from jobgpu.config.agent import AgentConfig
+from jobgpu.config.node import AgentConfig
 from jobgpu.gpu.replay import ReplaySource
 from jobgpu.gpu.trace import load_trace
 from jobgpu.node import agent, hook

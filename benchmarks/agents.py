@@ -9,8 +9,8 @@ from pathlib import Path
 from jobgpu.config import load_config
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.process import agent_pid
-from jobgpu.resources import TRACES_DIR
 from jobgpu.site.install import install
+from jobgpu.system.files import TRACES_DIR
 
 NODE = "bench"
 

@@ -20,16 +20,15 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from jobgpu.collector.passes import run_pass
-from jobgpu.collector.spool import waiting_records
 from jobgpu.config import load_config
-from jobgpu.files import write_atomically
 from jobgpu.model.record import encode_record
-from jobgpu.node.courier import deliver
 from jobgpu.node.layout import NodeFiles
+from jobgpu.node.outbox import deliver
+from jobgpu.system.files import write_atomically
+from jobgpu.system.spool import waiting_records
 from tests.builders import START, card, record_of
 from tests.collector.munged import running_munged
-from tests.collector.server import Server, stored_jobs, write_settings
+from tests.collector.server import Server, one_pass, stored_jobs, write_settings
 from tests.recordings import played
 
 TRACES = ("training", "starved_training", "holds_memory", "bf16_matmul")
@@ -82,7 +81,7 @@ def from_a_folder(records):
         config = load_config(write_settings(Path(name)))
         (files,) = filled_outboxes(Path(name), 1, records)
         with measured("shared folder", config, len(records), os.getpid()):
-            run_pass(config, [files.outbox], {})
+            one_pass(config, [files.outbox], {})
 
 
 def over_http(records, nodes, munge_socket):

@@ -30,12 +30,12 @@ from jobgpu.model.device import mig_named
 from jobgpu.model.record import VERSION, Record
 from jobgpu.model.run import Run
 from jobgpu.model.summariser import Summariser
+from jobgpu.store.assessor import note_offers
 from jobgpu.store.change import changing
 from jobgpu.store.database import open_database, transaction
-from jobgpu.store.figures import TABLES
-from jobgpu.store.offers import note_offers
-from jobgpu.store.runs import insert_run, save_record
-from jobgpu.store.totals import ALL_TOTALS, add_to_totals
+from jobgpu.store.runs.rows import insert_run, save_record
+from jobgpu.store.totals.figures import TABLES
+from jobgpu.store.totals.posting import ALL_TOTALS, add_to_totals
 from tests.builders import IDLE, card
 from tests.recordings import steady_readings
 
@@ -193,6 +193,7 @@ def copy_models(db, jobs):
         source = f"plan CROSS JOIN models.{table} t ON t.{key} = plan.model"
         copy_rows(db, table, source, changes | {"id": "plan.id" if key == "id" else "NULL"})
     copy_rows(db, "offers", "models.offers t", {})
+    copy_rows(db, "marks", "models.marks t WHERE name IN ('basis', 'stale_up_to')", {})
     add_to_totals(db, CONFIG, ("1", []))
 
 

@@ -19,10 +19,10 @@ from benchmarks.simulated_site import CONFIG
 from jobgpu.analysis.periods import month_bounds
 from jobgpu.analysis.usage import UsageRequest
 from jobgpu.model.selection import OWNER, Selection
+from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
-from jobgpu.queries.summary import SummaryRequest, summary
 from jobgpu.queries.usage import usage
-from jobgpu.report.summary import render_summary
+from jobgpu.report.overview import render_overview
 from jobgpu.store.database import open_database
 
 MONTH = "2025-11"
@@ -38,8 +38,8 @@ def each_in_process(path, key, label, **options):
         cpu_s, clock_s = time.process_time(), time.perf_counter()
         for row in rows:
             selection = Selection(**{f"{key}s": (row.keys[key],)}, **period)
-            overview = summary(context, SummaryRequest(selection=selection, **options))
-            render_summary(overview, CONFIG, "html")
+            overview = overview_of(context, OverviewRequest(selection=selection, **options))
+            render_overview(overview, CONFIG, "html")
         cpu_s, clock_s = time.process_time() - cpu_s, time.perf_counter() - clock_s
     each = [f"{seconds / len(rows) * 1000:7.1f} ms" for seconds in (cpu_s, clock_s)]
     print(f"{f'{label}, mean of {len(rows):,}':58}{each[0]} CPU {each[1]}", flush=True)

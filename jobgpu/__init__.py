@@ -3,4 +3,8 @@
 The command line, the HTTP API and the SQL views are the public surface. The modules are private.
 """
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
+
+
+class JobgpuError(Exception):
+    """A failure whose message tells a person what happened and what to do next."""

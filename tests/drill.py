@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from jobgpu.analysis.figures import figures_of
 from jobgpu.store.database import open_database
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
 from tests.lab import wait_until
 
 # Slurm 22.05 starts jobs on n3's a100, which follows hand-written MIG lines, with no GPU at all.

@@ -8,7 +8,7 @@ from pathlib import Path
 from jobgpu.gpu.trace import load_trace
 from jobgpu.model.reading import Reading
 from jobgpu.model.summariser import Summariser
-from jobgpu.resources import TRACES_DIR
+from jobgpu.system.files import TRACES_DIR
 from tests.builders import card
 
 _EXPECTED = json.loads((Path(__file__).parent / "data" / "traces-expected.json").read_text())

@@ -9,15 +9,18 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobgpu.config.report import ReportConfig
+from jobgpu.config.findings import ReportConfig
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.run import Run
-from jobgpu.node import autoreport, autoreport_queue, user_file
-from jobgpu.node.autoreport_run import joined
+from jobgpu.node.autoreport import queue as autoreport_queue
+from jobgpu.node.autoreport import user_file
+from jobgpu.node.autoreport import writer as autoreport
+from jobgpu.node.autoreport.gather import joined
+from jobgpu.node.autoreport.user_file import Account, Appended, append_once
 from jobgpu.node.layout import NodeFiles
-from jobgpu.node.user_file import Account, Outcome, append_once, in_child, wait_for
 from jobgpu.scheduler.output_path import Launch, output_path
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
+from jobgpu.system.children import fork, wait_for
 from tests.builders import START, record_of
 from tests.lab import wait_until
 from tests.lab.machine import USERS
@@ -223,7 +226,7 @@ def test_it_waits_for_other_nodes_and_meanwhile_writes_other_reports(node, db):
     record, other = record_of(node_count=2), alices(node.folder / "slurm-2.out")
     store_records(db, node.config, [record])
     node.end(record, NODELIST="n[1-2]")
-    writer = in_child(lambda: int(not node.write(automatic_wait_s=70)))
+    writer = fork(lambda: node.write(automatic_wait_s=70))
     node.end(record_of(job_id=2, node_count=1), JOB_ID=2)
     reported(other)
     assert not headings(node.output)
@@ -265,7 +268,7 @@ def test_another_users_job_with_the_same_id_adds_nothing():
 
 @as_root
 def test_the_writer_has_the_users_groups_and_none_of_roots(folder):
-    for gid, outcome in ((ALICE.gid, Outcome.WRITTEN), (0, Outcome.NOT_ALLOWED)):
+    for gid, outcome in ((ALICE.gid, Appended.WRITTEN), (0, Appended.NOT_ALLOWED)):
         inner = folder / str(gid)
         inner.mkdir(0o770)
         os.chown(inner, 0, gid)
@@ -274,9 +277,9 @@ def test_the_writer_has_the_users_groups_and_none_of_roots(folder):
 
 @as_root
 def test_nothing_is_created_and_no_fifo_is_opened(folder):
-    assert append_once(ALICE, f"{folder}/absent", "heading", "text", ".x") is Outcome.NO_FILE
+    assert append_once(ALICE, f"{folder}/absent", "heading", "text", ".x") is Appended.NO_FILE
     os.mkfifo(folder / "fifo", 0o666)
-    assert append_once(ALICE, f"{folder}/fifo", "heading", "text") is Outcome.NOT_REGULAR
+    assert append_once(ALICE, f"{folder}/fifo", "heading", "text") is Appended.NOT_REGULAR
     assert os.listdir(folder) == ["fifo"]
 
 
@@ -287,14 +290,14 @@ def test_a_path_that_can_never_be_opened_is_not_tried_again(folder):
     (folder / "out.folder").mkdir()
     cases = (output / "below", ""), (longest, ".txt"), (output, ".link"), (output, ".folder")
     outcomes = [append_once(ALICE, str(path), "heading", "text", suffix) for path, suffix in cases]
-    assert outcomes == [Outcome.UNUSABLE] * 4
+    assert outcomes == [Appended.UNUSABLE] * 4
 
 
 @as_root
 def test_a_file_system_that_hangs_is_given_up(folder, monkeypatch):
     monkeypatch.setattr(user_file, "DEADLINE_S", 1)
     monkeypatch.setattr(user_file, "_append", lambda *_: time.sleep(600))
-    assert append_once(ALICE, f"{folder}/out", "heading", "text") is Outcome.FAILED
+    assert append_once(ALICE, f"{folder}/out", "heading", "text") is Appended.FAILED
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from jobgpu import JobgpuError
 from jobgpu.cli import main
 from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.site.check_slurm import settings_checks
 
 CHECKOUT = Path(__file__).parents[1]

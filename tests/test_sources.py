@@ -17,8 +17,8 @@ from jobgpu.gpu.replay import ReplaySource
 from jobgpu.gpu.source import SourceError
 from jobgpu.gpu.trace import load_trace
 from jobgpu.model.metrics import COUNTERS, METRICS
-from jobgpu.node.clock import SteppedClock
-from jobgpu.resources import TRACES_DIR
+from jobgpu.system.clock import SteppedClock
+from jobgpu.system.files import TRACES_DIR
 from tests.dcgm.driver import SimulatedDriver
 
 TRAINING = load_trace(TRACES_DIR / "training.csv")

@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobgpu.collector.client import ask
+from jobgpu import JobgpuError
+from jobgpu.client.ask import ask
 from jobgpu.config import load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.model.selection import JobRef
+from jobgpu.model.job_id import JobRef
 from jobgpu.queries.jobs import JOB, JobRequest
 
 JOBGPU = [sys.executable, "-m", "jobgpu"]

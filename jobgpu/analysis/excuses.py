@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgpu.model.assessment import Assessment, DeviceFigures, Finding
+from jobgpu.model.job_id import JobRef
 from jobgpu.model.run import Run
-from jobgpu.model.selection import JobRef
 
 
 class Excuse(Struct, frozen=True, kw_only=True):

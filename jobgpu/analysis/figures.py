@@ -6,22 +6,21 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from jobgpu.model.assessment import DeviceFigures, Figures
+from jobgpu.model.assessment import DeviceFigures, RunFigures
 from jobgpu.model.breakdown import Breakdown, add_up
 from jobgpu.model.device import Device, mig_named
 from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
+from jobgpu.model.units import HOUR_S
 
-HOUR_S = 3600.0
 _EPILOG_LAG_S = 2.0
 
 
-def figures_of(run: Run) -> Figures:
-    elapsed_s = run.elapsed_s
+def figures_of(run: Run) -> RunFigures:
     devices = [
         _device_figures(
-            summary, record.node, elapsed_s, _outside_s(run, record), record.start - run.start
+            summary, record.node, run, _outside_s(run, record), record.start - run.start
         )
         for record in _counted(run)
         for summary in record.summaries
@@ -30,12 +29,12 @@ def figures_of(run: Run) -> Figures:
     reported_nodes = {record.node for record in run.records}
     missing_nodes = [node for node in run.nodes if node not in reported_nodes] if unreported else []
     nodes = cycle(missing_nodes or (run.nodes if len(run.nodes) == 1 else [None]))
-    devices += [_device_figures(summary, next(nodes), elapsed_s, 0, 0) for summary in unreported]
+    devices += [_device_figures(summary, next(nodes), run, 0, 0) for summary in unreported]
     if run.state == "NODE_FAIL" or any(device.summary.card_failed for device in devices):
         # The other devices wait for a dead one, so none of the idling is the user's doing.
         devices = [replace(device, wasted_gpu_hours=0.0) for device in devices]
     energies = [device.energy_j for device in devices if device.energy_j is not None]
-    return Figures(
+    return RunFigures(
         devices=tuple(devices),
         missing_nodes=tuple(missing_nodes),
         device_hours=sum(device.device_hours for device in devices),
@@ -48,6 +47,20 @@ def figures_of(run: Run) -> Figures:
         energy_j=sum(energies) if energies else None,
         energy_gpu_hours=sum(device.energy_gpu_hours for device in devices),
     )
+
+
+def all_nodes_reported(run: Run, *, running: bool = False) -> bool:
+    """Whether each node has sent its last record, or with `running` a snapshot.
+
+    A node on which the job has no GPU sends nothing, so for an ended run Slurm's count of GPUs
+    settles it. That count can be the request's, and hide a silent node. So a job that still runs,
+    and could be cancelled on this word, needs a snapshot from every node.
+    """
+    if not run.records or any((each.ending == "running") != running for each in run.records):
+        return False
+    if len({record.node for record in run.records}) >= max(len(run.nodes), run.node_count or 0):
+        return True
+    return not running and bool(run.gpus and run.nodes) and not figures_of(run).missing_nodes
 
 
 def weighted_mean(pairs: Iterable[tuple[float | None, float]]) -> float | None:
@@ -94,8 +107,9 @@ def _unreported(run: Run, reported: list[Summary]) -> Iterator[Summary]:
 
 
 def _device_figures(
-    summary: Summary, node: str | None, elapsed_s: float, outside_s: float, offset_s: float
+    summary: Summary, node: str | None, run: Run, outside_s: float, offset_s: float
 ) -> DeviceFigures:
+    elapsed_s = run.elapsed_s
     seconds = _allocated_part(summary.breakdown_s, elapsed_s, outside_s)
     removed_s = summary.breakdown_s.measured - seconds.measured
     if seconds.measured > elapsed_s:  # Slurm counts whole seconds, and ends a job before its epilog
@@ -109,6 +123,7 @@ def _device_figures(
         node=node,
         summary=summary,
         offset_s=offset_s,
+        simulated=run.simulated,
         device_hours=elapsed_s / HOUR_S,
         breakdown=hours,
         wasted_gpu_hours=hours.empty if summary.suspect else hours.unused,

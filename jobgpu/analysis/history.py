@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from jobgpu.model.assessment import DeviceFigures, Figures
+from jobgpu.model.assessment import DeviceFigures, RunFigures
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 
@@ -44,5 +44,5 @@ def _cells(length: int, step_s: float, offset_s: float, span_s: float, count: in
     return cells
 
 
-def main_metric(figures: Figures) -> str:
+def main_metric(figures: RunFigures) -> str:
     return figures.efficiency_basis or "gpu_util"

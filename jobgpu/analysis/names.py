@@ -2,16 +2,9 @@
 
 from collections.abc import Sequence
 
-from jobgpu.model.assessment import DeviceFigures, Figures
+from jobgpu.model.assessment import DeviceFigures, RunFigures
 from jobgpu.model.run import Run
-from jobgpu.model.selection import JobRef
 from jobgpu.model.units import listed
-
-
-def job_label(job: JobRef) -> str:
-    task = "" if job.array_task_id is None else f"_{job.array_task_id}"
-    component = "" if job.het_offset is None else f"+{job.het_offset}"
-    return f"{job.job_id}{task}{component}"
 
 
 def nodes_of(run: Run) -> list[str]:
@@ -19,7 +12,7 @@ def nodes_of(run: Run) -> list[str]:
     return [node for node in run.nodes or dict.fromkeys(r.node for r in run.records) if node]
 
 
-def device_name(device: DeviceFigures, figures: Figures) -> str:
+def device_name(device: DeviceFigures, figures: RunFigures) -> str:
     """Such as `n1:0`, or `n1:0/7` for MIG instance 7 on that card.
 
     Where the card's number is unknown, `n1:#2` is the second of the run's devices on that node.
@@ -35,5 +28,5 @@ def device_name(device: DeviceFigures, figures: Figures) -> str:
     return f"{node}:#{[other is device for other in beside].index(True) + 1}"
 
 
-def named(devices: Sequence[DeviceFigures], figures: Figures) -> str:
+def named(devices: Sequence[DeviceFigures], figures: RunFigures) -> str:
     return listed([device_name(device, figures) for device in devices])

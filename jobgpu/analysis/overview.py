@@ -1,6 +1,8 @@
 """The summary of a period, for a user, an account or the whole cluster."""
 
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -9,7 +11,7 @@ from jobgpu.model.assessment import Finding
 from jobgpu.model.selection import Selection
 
 Scope = Literal["user", "account", "cluster"]
-Change = Literal["better", "same", "worse"]
+Trend = Literal["better", "same", "worse"]
 
 _NOTABLE_CHANGE = 0.05
 _COMPARABLE_GPU_HOURS = 1.0
@@ -33,7 +35,7 @@ class Period(Struct, frozen=True, kw_only=True):
         return wasted_ratio(self.usage)
 
 
-class Cause(Struct, frozen=True, kw_only=True):
+class FindingTotal(Struct, frozen=True, kw_only=True):
     """One finding, over all the jobs that had it."""
 
     id: str
@@ -69,7 +71,7 @@ class JobGroup(Struct, frozen=True, kw_only=True):
 
 
 class BestChange(Struct, frozen=True, kw_only=True):
-    cause: Cause
+    cause: FindingTotal
     example: Finding | None
     """As its example job's report has it, with the concrete fix and commands."""
 
@@ -117,9 +119,9 @@ class Overview(Struct, frozen=True, kw_only=True):
     step: Literal["day", "week", "month"] = "day"
     steps: tuple[Period, ...] = ()
     """The period in steps, for a chart."""
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[FindingTotal, ...] = ()
     """The findings that are waste, by the hours at stake."""
-    remarks: tuple[Cause, ...] = ()
+    remarks: tuple[FindingTotal, ...] = ()
     """The findings that are only information, or not the user's fault."""
     best_change: BestChange | None = None
     jobs: tuple[JobGroup, ...] = ()
@@ -149,7 +151,7 @@ class Overview(Struct, frozen=True, kw_only=True):
         return self.earlier[0] if self.earlier and self.earlier[0].usage else None
 
     @property
-    def change(self) -> Change | None:
+    def change(self) -> Trend | None:
         """Of the wasted share since the period before, if both have enough hours to tell."""
         ratios = []
         for usage in (self.total, self.previous.usage if self.previous else None):
@@ -164,3 +166,42 @@ class Overview(Struct, frozen=True, kw_only=True):
     def simulated(self) -> bool:
         rows = (self.total, *(period.usage for period in self.earlier))
         return any(row.simulated_gpu_hours > 0 for row in rows if row)
+
+
+_UNUSUAL_RATIO = 0.01
+_UNUSUAL_HOURS = 0.1
+
+
+def troubled_cards(devices: Iterable[UsageRow]) -> list[CardTrouble]:
+    """From usage by cluster and device. Memory errors come first, then Xids, then throttling."""
+    cards = defaultdict(list)
+    for row in devices:
+        keys = row.keys
+        whole = keys["mig_profile"] is None or keys["minor"] is None
+        cards[keys["cluster"], keys["node"], keys["minor"], whole and keys["device"]].append(row)
+    troubled = [card for card in map(_card, cards.values()) if _is_troubled(card)]
+    return sorted(troubled, key=lambda c: (-c.ecc_uncorrected, -c.xids, -c.throttled_hours))
+
+
+def _card(rows: list[UsageRow]) -> CardTrouble:
+    """Each MIG instance reports its whole card's counters, so these cannot be added up."""
+    slowest = max(rows, key=lambda row: row.throttled_hours or 0.0)
+    keys: dict[str, Any] = slowest.keys
+    throttled_hours = slowest.throttled_hours or 0.0
+    measured_hours = slowest.device_hours * (slowest.coverage or 0.0)
+    return CardTrouble(
+        cluster=keys["cluster"],
+        node=keys["node"],
+        minor=keys["minor"],
+        uuid=keys["device"],
+        model=keys["model"],
+        throttled_hours=throttled_hours,
+        throttled_ratio=min(1.0, throttled_hours / measured_hours) if measured_hours else 0.0,
+        ecc_uncorrected=max(row.ecc_uncorrected or 0 for row in rows),
+        xids=max(row.xids or 0 for row in rows),
+    )
+
+
+def _is_troubled(card: CardTrouble) -> bool:
+    slowed = card.throttled_ratio >= _UNUSUAL_RATIO and card.throttled_hours >= _UNUSUAL_HOURS
+    return slowed or card.ecc_uncorrected > 0 or card.xids > 0

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from jobgpu.model.times import day_of
+
 TIME_KEYS = ("month", "week", "day")
 
 
@@ -27,10 +29,6 @@ class Piece(Struct, frozen=True, array_like=True):
 @lru_cache(maxsize=4096)
 def midnight(day: date, zone: tzinfo) -> float:
     return datetime.combine(day, time(), zone).timestamp()
-
-
-def day_of(moment: float, zone: tzinfo) -> date:
-    return datetime.fromtimestamp(moment, zone).date()
 
 
 def next_month(day: date) -> date:

@@ -5,10 +5,10 @@ from datetime import date, timedelta, tzinfo
 from itertools import groupby
 from typing import Literal
 
-from jobgpu.analysis.periods import day_of, midnight, pieces_of
+from jobgpu.analysis.periods import midnight, pieces_of
+from jobgpu.model.times import DAY_S, day_of
 
 DEFAULT_DAYS = 30
-_DAY_S = 86400
 
 Bounds = tuple[float, float]
 Step = Literal["day", "week", "month"]
@@ -37,7 +37,7 @@ def earlier_periods(since: float, until: float, zone: tzinfo) -> Iterator[Bounds
 
 
 def step_for(since: float, until: float) -> Step:
-    days = (until - since) / _DAY_S
+    days = (until - since) / DAY_S
     return "day" if days <= 63 else "week" if days <= 400 else "month"
 
 

@@ -1,13 +1,17 @@
-"""A question about usage, and a row of its answer."""
+"""A question about usage, a row of its answer, and which of a site's rates applies."""
 
+import re
 from collections.abc import Sequence
+from datetime import date
 from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
 from jobgpu.analysis.figures import weighted_mean
-from jobgpu.model.breakdown import Breakdown, add_up
+from jobgpu.analysis.measures import BY_NAME, shown
+from jobgpu.config.accounting import Rate
+from jobgpu.model.breakdown import PARTS, Breakdown
 from jobgpu.model.selection import Selection
 
 Key = Literal[
@@ -42,48 +46,22 @@ class UsageRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     total: bool = False
 
 
-class UsageRow(Struct, frozen=True, kw_only=True):
+class UsageRow(Struct, frozen=True):
+    """One group's figures. Each of `analysis.measures` is an attribute, or None if unknown."""
+
     keys: dict[str, str | int | None]
     """By name. `device` brings `node`, `minor`, `model` and `mig_profile` with it."""
-    jobs: int
-    """The runs with time in this row."""
-    gpu_hours: float
-    device_hours: float
-    idle_gpu_hours: float
-    wasted_gpu_hours: float
-    """The idle hours that are held against users: neither suspect nor excused."""
-    excused_gpu_hours: float
-    unmeasured_gpu_hours: float
-    coverage: float | None
-    gpu_util: float | None
-    gpu_util_hours: float
-    sm_active: float | None
-    sm_active_hours: float
-    energy_kwh: float | None
-    energy_gpu_hours: float
-    """The hours of the devices whose energy is known."""
-    estimated_energy_kwh: float
-    facility_energy_kwh: float | None
-    co2_kg: float | None
-    cost: float | None
-    unpriced_gpu_hours: float
-    """Those that no rate fits, and so are not in `cost`."""
-    simulated_gpu_hours: float
-    breakdown: Breakdown
-    gpu_hours_at_stake: float | None = None
-    """By finding only, where the other figures are those of the whole runs that have it."""
-    throttled_hours: float | None = None
-    """By node or device only, like the rest. For heat or by the hardware: a power cap is normal."""
-    throttled_power_hours: float | None = None
-    throttled_thermal_hours: float | None = None
-    throttled_hardware_hours: float | None = None
-    ecc_uncorrected: int | None = None
-    xids: int | None = None
+    figures: dict[str, int | float | None]
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in BY_NAME:
+            raise AttributeError(name)
+        return self.figures.get(name)
 
-FIGURES = tuple(name for name in UsageRow.__struct_fields__ if name not in ("keys", "breakdown"))
-_WEIGHTS = {"coverage": "gpu_hours", "gpu_util": "gpu_util_hours", "sm_active": "sm_active_hours"}
-HEALTH_FIGURES = FIGURES[FIGURES.index("throttled_hours") :]
+    @property
+    def breakdown(self) -> Breakdown:
+        """Where the row's GPU-hours went."""
+        return Breakdown(*[self.figures[part] or 0.0 for part in PARTS])
 
 
 @lru_cache
@@ -94,18 +72,44 @@ def key_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
 
 @lru_cache
 def figure_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
-    absent = () if "node" in by or "device" in by else HEALTH_FIGURES
-    absent += () if "finding" in by else ("gpu_hours_at_stake",)
-    return tuple(name for name in FIGURES if name not in absent)
+    """The figures that the rows of a grouping have, in order."""
+    return tuple(measure.name for measure in shown(*key_columns(by)))
 
 
 def add_up_rows(rows: Sequence[UsageRow]) -> UsageRow:
-    """Of rows that have no run in common."""
-    figures: dict[str, Any] = {}
-    for name in figure_columns(()):
-        known = [value for row in rows if (value := getattr(row, name)) is not None]
-        figures[name] = round(sum(known), 8) if known else None
-    for mean, weight in _WEIGHTS.items():
-        value = weighted_mean((getattr(row, mean), getattr(row, weight)) for row in rows)
-        figures[mean] = value and round(value, 8)
-    return UsageRow(keys={}, breakdown=add_up(row.breakdown for row in rows), **figures)
+    """The total of rows that have no run in common."""
+    figures = {}
+    for measure in shown():
+        known = [(value, row) for row in rows if (value := row.figures[measure.name]) is not None]
+        total = sum(value for value, _ in known) if known else None
+        if weight := measure.weight:
+            total = weighted_mean((value, getattr(row, weight)) for value, row in known)
+        figures[measure.name] = total and round(total, 8)
+    return UsageRow({}, figures)
+
+
+def rate_for(
+    rates: Sequence[Rate], day: date, model: str | None, mig_profile: str | None, qos: str | None
+) -> Rate | None:
+    fitting = [
+        rate
+        for rate in reversed(rates)
+        if (rate.since or date.min) <= day < (rate.until or date.max)
+        and (rate.model is None or _has_words(model or "", rate.model))
+        and (rate.mig_profile is None or rate.mig_profile.lower() == mig_profile)
+        and (rate.qos is None or rate.qos.lower() == (qos or "").lower())
+    ]
+    return max(fitting, key=_precedence, default=None)
+
+
+def price_changes(rates: Sequence[Rate]) -> set[date]:
+    return {day for rate in rates for day in (rate.since, rate.until) if day}
+
+
+def _precedence(rate: Rate) -> tuple[int, date]:
+    named = sum(part is not None for part in (rate.model, rate.mig_profile, rate.qos))
+    return named, rate.since or date.min
+
+
+def _has_words(name: str, words: str) -> bool:
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(words)}(?![a-z0-9])", name, re.IGNORECASE))

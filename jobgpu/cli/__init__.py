@@ -10,8 +10,7 @@ from typing import Any
 
 import click
 
-from jobgpu import __version__
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError, __version__
 
 # Most of a command's time is its imports, and Python would search them for cycles in vain.
 gc.set_threshold(100_000)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.config import config_path, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.node import hook
 from jobgpu.node.layout import NodeFiles, nodes_in
 from jobgpu.node.process import agent_pid, stop_agent

@@ -6,11 +6,11 @@ import threading
 
 import click
 
-from jobgpu.collector.address import listen_address
-from jobgpu.collector.passes import folders_to_drain, run_pass
+from jobgpu import JobgpuError
+from jobgpu.client.address import listen_address
+from jobgpu.client.home import own_database, service_database
 from jobgpu.config import load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.node.steps import STEPS
+from jobgpu.passes.runner import STEPS, folders_to_drain, run_pass
 
 
 @click.command()
@@ -23,7 +23,10 @@ def collect_command() -> None:
     """
     config = load_config()
     logging.basicConfig(format="%(message)s")
-    outcome = run_pass(config, folders_to_drain(config), STEPS)
+    # With delivery to a URL, only `serve` can make this the collector's machine.
+    by_url = config.deliver_to.startswith("http")
+    with own_database(config, write=True) if by_url else service_database(config) as db:
+        outcome = run_pass(db, config, folders_to_drain(config), STEPS)
     tally = outcome.records
     click.echo(
         f"Records: {tally['accepted']} stored, {tally['later']} waiting, "
@@ -47,4 +50,4 @@ def serve_command(listen: str | None) -> None:
     logging.basicConfig(format="%(levelname)s %(message)s", level=logging.INFO)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    serve(config, listen_address(config, listen), STEPS, stop)
+    serve(config, listen_address(config, listen), stop)

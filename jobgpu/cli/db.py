@@ -9,14 +9,15 @@ from pathlib import Path
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.cli.options import to_time
+from jobgpu.client.home import is_home
 from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.model.units import plural, size
 from jobgpu.store.change import rebuild
 from jobgpu.store.database import Database, back_up, open_database
-from jobgpu.store.pages import count_runs
-from jobgpu.store.prune import compact, prune_runs, prune_timelines, runs_to_prune
+from jobgpu.store.runs.prune import compact, prune_runs, prune_timelines, runs_to_prune
+from jobgpu.store.select import count_runs
 
 
 @click.group()
@@ -89,7 +90,8 @@ def prune(
 def rebuild_command() -> None:
     """Work out findings and totals anew.
 
-    Do this after changing a threshold or the time zone, so that the change covers old jobs too.
+    Do this after changing the time zone. The collector applies other changes by itself, and this
+    only does that at once.
     """
     config = load_config()
     with (
@@ -103,7 +105,7 @@ def rebuild_command() -> None:
 
 
 def _existing_database(config: Config) -> Path:
-    if not os.access(config.database, os.R_OK | os.W_OK):
+    if not (os.access(config.database, os.R_OK | os.W_OK) and is_home(config)):
         raise JobgpuError(
             f"there is no database that you may open at {config.database}: "
             "run this as root on the collector's machine"

@@ -2,16 +2,15 @@ import click
 from msgspec.structs import replace
 
 from jobgpu.analysis.excuses import Excuse
-from jobgpu.analysis.names import job_label
-from jobgpu.cli.options import check_order, names_option, to_job, to_nodes, to_time
+from jobgpu.cli.options import check_order, names_option, site_config, to_nodes, to_time
 from jobgpu.cli.tables import print_table, table_format_option
-from jobgpu.collector.client import ask
-from jobgpu.config import load_config
-from jobgpu.model.selection import JobRef
+from jobgpu.client.ask import ask
+from jobgpu.model.job_id import JobRef, parse_job
 from jobgpu.model.units import plural
-from jobgpu.queries.excuses import ADD_EXCUSE, EXCUSES, REMOVE_EXCUSE, AllExcuses, ExcuseNumber
+from jobgpu.queries.excuses import ADD_EXCUSE, EXCUSES, REMOVE_EXCUSE, ExcuseNumber
+from jobgpu.queries.query import Everything
 from jobgpu.report.columns import column_of
-from jobgpu.report.table import Row
+from jobgpu.report.table import Cells
 
 _reason_option = click.option(
     "--reason",
@@ -31,7 +30,7 @@ def excuse_command() -> None:
 
 
 @excuse_command.command()
-@click.argument("job", type=to_job, metavar="JOB")
+@click.argument("job", type=parse_job, metavar="JOB")
 @_reason_option
 @_cluster_option
 def job(job: JobRef, reason: str, cluster: str | None) -> None:
@@ -66,8 +65,8 @@ def window(
 @table_format_option
 def list_excuses(format: str) -> None:
     """Every excuse."""
-    config = load_config()
-    rows = map(_cells, ask(config, EXCUSES, AllExcuses()).excuses)
+    config = site_config()
+    rows = map(_cells, ask(config, EXCUSES, Everything()).excuses)
     print_table(format, list(map(column_of, _COLUMNS.split())), rows, config.accounting.zone)
 
 
@@ -75,19 +74,19 @@ def list_excuses(format: str) -> None:
 @click.argument("id", type=click.IntRange(0, 10**9))
 def remove(id: int) -> None:
     """Take back the excuse that `excuse list` shows with this ID."""
-    removed = ask(load_config(), REMOVE_EXCUSE, ExcuseNumber(id))
+    removed = ask(site_config(), REMOVE_EXCUSE, ExcuseNumber(id))
     click.echo(f"Excuse {id} is removed from {plural(removed.runs, 'run')}.")
 
 
 def _add(excuse: Excuse) -> None:
     if not excuse.reason.strip() or not excuse.reason.isprintable():
         raise click.BadParameter("give it as one line of text", param_hint="--reason")
-    added = ask(load_config(), ADD_EXCUSE, excuse)
+    added = ask(site_config(), ADD_EXCUSE, excuse)
     click.echo(f"Excuse {added.excuse.id} covers {plural(added.runs, 'run')} so far.")
 
 
-def _cells(excuse: Excuse) -> Row:
-    label = job_label(excuse.job) if excuse.job else None
+def _cells(excuse: Excuse) -> Cells:
+    label = excuse.job.label if excuse.job else None
     where = [excuse.cluster, ",".join(excuse.partitions) or None, ",".join(excuse.nodes) or None]
     signed = [excuse.made_at, excuse.made_by, excuse.reason]
     return [excuse.id, label, excuse.since, excuse.until, *where, *signed]

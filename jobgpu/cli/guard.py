@@ -4,16 +4,16 @@ from collections import Counter
 import click
 import msgspec
 
-from jobgpu.cli.options import format_option, names_option, to_job
-from jobgpu.collector.client import ask
+from jobgpu.cli.options import format_option, names_option, site_config
+from jobgpu.client.ask import ask
+from jobgpu.client.home import own_database
 from jobgpu.config import Config, load_config
-from jobgpu.model.guard import Decision
-from jobgpu.model.selection import JobRef
+from jobgpu.model.decision import Decision
+from jobgpu.model.job_id import JobRef, parse_job
 from jobgpu.model.units import iso_time, plural
-from jobgpu.queries.guard import DECISIONS, MAX_DECISIONS, DecisionRequest
+from jobgpu.queries.logs import DECISIONS, MAX_DECISIONS, DecisionRequest
 from jobgpu.report.environment import render
 from jobgpu.report.terminal import terminal_style
-from jobgpu.store.database import open_database
 
 
 @click.group(invoke_without_command=True)
@@ -28,7 +28,7 @@ def guard_command(context: click.Context, dry_run: bool, format: str) -> None:
     """
     if context.invoked_subcommand:
         return
-    from jobgpu.mail.guard import Guard  # smtplib and ssl take time to load
+    from jobgpu.guard.rounds import Guard  # smtplib and ssl take time to load
 
     config = load_config()
     if dry_run:
@@ -38,7 +38,7 @@ def guard_command(context: click.Context, dry_run: bool, format: str) -> None:
         click.echo("The guard is off. To turn it on, set guard.enabled = true.", err=True)
         _print(config, [], format)
         return
-    with open_database(config.database, write=True) as db:
+    with own_database(config, write=True) as db:
         decisions = Guard(db, config).run()
     if format == "json":
         _print(config, decisions, format)
@@ -50,7 +50,7 @@ def guard_command(context: click.Context, dry_run: bool, format: str) -> None:
 
 
 @guard_command.command("log")
-@click.argument("job", type=to_job, required=False)
+@click.argument("job", type=parse_job, required=False)
 @names_option("-u", "--user", "users", metavar="USERS", help="Only these users' jobs.")
 @click.option(
     "--limit",
@@ -62,7 +62,7 @@ def guard_command(context: click.Context, dry_run: bool, format: str) -> None:
 @format_option("text", "json")
 def log_command(job: JobRef | None, users: tuple[str, ...], limit: int, format: str) -> None:
     """Show the guard's decisions, and for one JOB the readings behind each."""
-    config = load_config()
+    config = site_config()
     decisions = ask(config, DECISIONS, DecisionRequest(users=users, job=job, limit=limit)).decisions
     _print(config, decisions[::-1], format, evidence=job is not None)
     if not decisions and format == "text":

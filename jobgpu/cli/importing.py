@@ -11,10 +11,11 @@ from typing import Any, BinaryIO
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.figures import figures_of
 from jobgpu.cli.options import check_order, to_time
+from jobgpu.client.home import is_home, own_database
 from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.importers import sacct
 from jobgpu.importers.as_job import Stored, Target, store_log
 from jobgpu.importers.input import first_lines, log_lines, open_input, size_bytes
@@ -22,8 +23,8 @@ from jobgpu.importers.log import MAX_DEVICES, Log, LogOptions, read_log
 from jobgpu.model import units
 from jobgpu.model.device import Mig, mig_named
 from jobgpu.report.escaping import printable
-from jobgpu.store.database import Database, StoreError, open_database
-from jobgpu.store.imports import IMPORTED_CLUSTER
+from jobgpu.store.database import Database, StoreError
+from jobgpu.store.runs.rows import IMPORTED_CLUSTER
 
 _FOR_LOGS = ("job_id", "user", "interval", "devices", "mig", "replace")
 
@@ -226,12 +227,12 @@ def _naming(file: str) -> Iterator[None]:
 def _database(config: Config) -> Iterator[Database]:
     path = Path(config.database).absolute()
     nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK):
+    if is_home(config) and not os.access(nearest, os.W_OK):
         raise JobgpuError(
             f"you may not write to the database {path}: import as its owner, or into one of "
             "your own with JOBGPU_DB=~/jobgpu.db"
         )
-    with open_database(path, write=True) as db:
+    with own_database(config, write=True) as db:
         yield db
 
 

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.config import DEFAULT_PATH, Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.mail.spool import create_spool
 from jobgpu.node.layout import nodes_in
 from jobgpu.node.process import stop_agent
+from jobgpu.scheduler.admin import slurm_settings
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.scheduler.settings import slurm_settings
 from jobgpu.site.check_slurm import caller_of
 from jobgpu.site.install import HOOKS, install, render, uninstall
 

@@ -6,7 +6,14 @@ import click
 from msgspec.structs import astuple, replace
 
 from jobgpu.analysis.findings import RULES
-from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options, to_nodes
+from jobgpu.cli.options import (
+    MAX_ROWS,
+    names_option,
+    one_of,
+    selection_options,
+    site_config,
+    to_nodes,
+)
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -16,14 +23,14 @@ from jobgpu.cli.tables import (
     sort_column,
     table_format_option,
 )
-from jobgpu.collector.client import ask
-from jobgpu.config import Config, load_config
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
 from jobgpu.model.selection import Selection
-from jobgpu.queries.listing import LIST
-from jobgpu.queries.usage import SIMULATED
+from jobgpu.queries.jobs import LIST
+from jobgpu.queries.usage import RENEWING, SIMULATED
 from jobgpu.report.columns import column_of
-from jobgpu.report.table import Row
-from jobgpu.store.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunList, Sort
+from jobgpu.report.table import Cells
+from jobgpu.store.runs.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunList, Sort
 
 _SCREEN_ROWS = 40
 _USUAL = "label user name state start gpu_hours idle_gpu_hours coverage gpu_util sm_active"
@@ -71,7 +78,7 @@ def list_command(
     Which jobs would fit a MIG slice?
       jobgpu list --finding fits_smaller_gpu --since 30d
     """
-    config, for_people = load_config(), format in FOR_PEOPLE
+    config, for_people = site_config(), format in FOR_PEOPLE
     limit = limit or (_SCREEN_ROWS if for_people or page else MAX_ROWS)
     request = ListRequest(
         selection=selection,
@@ -85,11 +92,13 @@ def list_command(
     places = choose_columns(columns, wanted, _usual(request) if for_people else None)
     pages, notes = _pages(config, request, limit), dict[str, str]()
     first = next(pages)
+    if first.renewing:
+        click.echo(RENEWING, err=True)
     if format == "text" and not first.runs:
         click.echo("No GPU jobs fit this selection" + (" on this page." if page else "."))
         return
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[Cells]:
         for answer in chain([first], pages):
             notes["more"] = f"There are more: add --page {(page or 1) + 1}." * bool(answer.after)
             notes.update(_caveats(answer.runs))

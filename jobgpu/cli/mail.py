@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from jobgpu.cli.options import check_order, format_option, names_option, to_time
-from jobgpu.collector.client import ask
+from jobgpu import JobgpuError
+from jobgpu.cli.options import check_order, format_option, names_option, site_config, to_time
+from jobgpu.client.ask import ask
+from jobgpu.client.home import own_database
 from jobgpu.config import load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.model.mail import QueuedMail
+from jobgpu.model.letter import QueuedMail
 from jobgpu.model.units import iso_time, plural
-from jobgpu.queries.mail import MAILS, MAX_LISTED, OPT_OUT, MailRequest, OptOutRequest
+from jobgpu.queries.logs import MAILS, MAX_LISTED, OPT_OUT, MailRequest, OptOutRequest
 from jobgpu.report.environment import render
 from jobgpu.report.escaping import printable
 from jobgpu.report.terminal import terminal_style
-from jobgpu.store.database import open_database
-from jobgpu.store.mail import requeue
+from jobgpu.store.letters import requeue
 
 # jobgpu.mail is imported where it is needed: smtplib and ssl take time to load.
 if TYPE_CHECKING:
-    from jobgpu.mail.queue import Outcome
+    from jobgpu.mail.queue import SendTally
 
 _MAIL_ID = click.IntRange(1, 1 << 60)
 _user_option = click.option("-u", "--user", help="For admins: another user, in place of yourself.")
@@ -64,7 +64,7 @@ def digest_command(
     check_order(since, until or now)
     if folder is None:
         require_configured(config.mail)
-    with open_database(config.database, write=folder is None) as db:
+    with own_database(config, write=folder is None) as db:
         digest = Digest(db, config, period_of(config, since, until or now), now, only=users)
         unaddressed: list[str] = []
         if folder is None:
@@ -90,7 +90,7 @@ def send_command() -> None:
 
     config = load_config()
     require_configured(config.mail)
-    with open_database(config.database, write=True) as db:
+    with own_database(config, write=True) as db:
         try:
             queue_job_mail(db, config, time.time())
         finally:
@@ -105,7 +105,7 @@ def retry_command(ids: tuple[int, ...]) -> None:
 
     config = load_config()
     require_configured(config.mail)
-    with open_database(config.database, write=True) as db:
+    with own_database(config, write=True) as db:
         if not requeue(db, ids) and ids:
             raise JobgpuError("no such mail is set aside: see `jobgpu mail log --unsent`")
         _tell(send_queued(db, config, time.time(), early=True))
@@ -139,7 +139,7 @@ def log_command(
 
     With an ID and --format json, it includes the figures that the mail was written from.
     """
-    config, style = load_config(), terminal_style()
+    config, style = site_config(), terminal_style()
     request = MailRequest(users=users, mail_id=mail_id, unsent=unsent, limit=limit)
     mails = ask(config, MAILS, request).mails[::-1]
     if mail_id and not mails:
@@ -181,7 +181,7 @@ def _choose(user: str | None, opted_out: bool) -> str:
     return user
 
 
-def _tell(outcome: "Outcome") -> None:
+def _tell(outcome: "SendTally") -> None:
     click.echo(
         f"Mail: {outcome.sent} sent, {outcome.deferred} to be tried again, "
         f"{outcome.set_aside} set aside."

@@ -3,23 +3,23 @@ from typing import get_args
 import click
 from msgspec.structs import astuple
 
-from jobgpu.cli.options import names_option, one_of, to_month
+from jobgpu.cli.options import names_option, one_of, site_config, to_month
 from jobgpu.cli.tables import FOR_PEOPLE, print_notes, print_table, table_format_option
-from jobgpu.collector.client import ask
-from jobgpu.config import Config, load_config
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
 from jobgpu.model.units import moment
 from jobgpu.queries.months import (
     CLOSE_MONTH,
     INVOICE,
     MONTHS,
     REOPEN_MONTH,
-    AllMonths,
     Invoice,
     InvoiceRow,
     MonthRequest,
     MonthRow,
     Payer,
 )
+from jobgpu.queries.query import Everything
 from jobgpu.report.columns import column_of
 
 _month_argument = click.argument("month", type=to_month, metavar="MONTH")
@@ -43,8 +43,8 @@ def month_command() -> None:
 @table_format_option
 def list_months(format: str) -> None:
     """Every month, and how each closed one has changed since."""
-    config = load_config()
-    months, zone = ask(config, MONTHS, AllMonths()), config.accounting.zone
+    config = site_config()
+    months, zone = ask(config, MONTHS, Everything()), config.accounting.zone
     columns = [column_of(name) for name in MonthRow.__struct_fields__]
     print_table(format, columns, map(astuple, months.rows), zone)
     legend = f"In the time zone {zone.key}. The next closing carries what is uninvoiced."
@@ -57,7 +57,7 @@ def list_months(format: str) -> None:
 @table_format_option
 def show(month: str, by: tuple[Payer, ...], format: str) -> None:
     """A month's invoice and its adjustments, or a draft while it is open."""
-    config, request = load_config(), MonthRequest(month, by or ("account",))
+    config, request = site_config(), MonthRequest(month, by or ("account",))
     _print_invoice(config, request, ask(config, INVOICE, request), format)
 
 
@@ -70,7 +70,7 @@ def close(month: str, by: tuple[Payer, ...], format: str) -> None:
 
     The invoice carries the adjustments of earlier closed months that no invoice has yet.
     """
-    config, request = load_config(), MonthRequest(month, by or ("account",))
+    config, request = site_config(), MonthRequest(month, by or ("account",))
     _print_invoice(config, request, ask(config, CLOSE_MONTH, request), format)
 
 
@@ -78,7 +78,7 @@ def close(month: str, by: tuple[Payer, ...], format: str) -> None:
 @_month_argument
 def reopen(month: str) -> None:
     """Discard a month's invoice, so that it can be closed again."""
-    ask(load_config(), REOPEN_MONTH, MonthRequest(month))
+    ask(site_config(), REOPEN_MONTH, MonthRequest(month))
     click.echo(f"{month} is open again.")
 
 

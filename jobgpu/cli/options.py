@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and printing a page."""
 
 import functools
 import time
@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from jobgpu.analysis.periods import month_bounds
-from jobgpu.cli.dates import parse_month, parse_time
-from jobgpu.config import load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.model.selection import JobRef, Selection, parse_job
+from jobgpu.client.ask import as_collector_has_it
+from jobgpu.config import Config, load_config
+from jobgpu.model.selection import Selection
+from jobgpu.model.times import read_month, read_time
+from jobgpu.report.terminal import Style
 from jobgpu.scheduler.hostlist import expand
 
 Command = Callable[..., Any]
@@ -37,22 +38,23 @@ _STATES = {
 }
 
 
+def site_config() -> Config:
+    """The settings for a command that asks: the collector's, as far as they shape the answer."""
+    kept = click.get_current_context().meta
+    if "jobgpu.config" not in kept:
+        kept["jobgpu.config"] = as_collector_has_it(load_config())
+    config: Config = kept["jobgpu.config"]
+    return config
+
+
 def to_time(text: str) -> float:
     """For `type=`: seconds since 1970, read in the site's time zone."""
-    return parse_time(text, time.time(), load_config().accounting.zone)
+    return read_time(text, site_config().accounting.zone, time.time())
 
 
 def to_month(text: str) -> str:
     """For `type=`: a month in the form 2026-03."""
-    return parse_month(text, time.time(), load_config().accounting.zone)
-
-
-def to_job(text: str) -> JobRef:
-    """For `type=`."""
-    try:
-        return parse_job(text)
-    except JobgpuError as error:
-        raise ValueError(str(error)) from error
+    return read_month(text, site_config().accounting.zone, time.time())
 
 
 def to_nodes(text: str) -> tuple[str, ...]:
@@ -152,7 +154,7 @@ def selection_options(command: Command) -> Command:
         if month:
             if (chosen["since"], chosen["until"]) != (None, None):
                 raise click.UsageError("give either --month, or --since and --until")
-            chosen["since"], chosen["until"] = month_bounds(month, load_config().accounting.zone)
+            chosen["since"], chosen["until"] = month_bounds(month, site_config().accounting.zone)
         check_order(chosen["since"], chosen["until"])
         return command(*args, selection=Selection(**chosen), **given)
 
@@ -165,3 +167,8 @@ def selection_options(command: Command) -> Command:
 def check_order(since: float | None, until: float | None) -> None:
     if since is not None and until is not None and until <= since:
         raise click.UsageError("--until must be later than --since (a date alone means its start)")
+
+
+def print_page(text: str, format: str, style: Style) -> None:
+    """Only text is for the terminal. The other formats are UTF-8 in every locale."""
+    click.echo(text if format == "text" else text.encode(), nl=False, color=style.colour)

@@ -10,17 +10,15 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.trend import bounds_of
 from jobgpu.analysis.usage import UsageRequest
-from jobgpu.cli.options import format_option, selection_options
-from jobgpu.cli.pages import print_page
-from jobgpu.collector.client import ask
-from jobgpu.config import Config, load_config
+from jobgpu.cli.options import format_option, print_page, selection_options, site_config
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import plural
-from jobgpu.queries.summary import SUMMARY, SummaryRequest
+from jobgpu.queries.overview import OVERVIEW, OverviewRequest
 from jobgpu.queries.usage import USAGE
 from jobgpu.report.environment import SUFFIXES
-from jobgpu.report.folder import write_report
-from jobgpu.report.summary import render_summary
+from jobgpu.report.overview import render_overview, write_report
 from jobgpu.report.terminal import terminal_style
 
 
@@ -57,18 +55,18 @@ def report_command(
       jobgpu report --all --format html > cluster.html
       jobgpu report --each-user summaries --format html
     """
-    config = load_config()
+    config = site_config()
     if everyone and (folder or selection.users or selection.accounts):
         raise click.UsageError("--all is the whole cluster: give no --user, --account, --each-user")
     if folder:
-        _write_each_user(config, SummaryRequest(selection=selection, rows=limit), folder, format)
+        _write_each_user(config, OverviewRequest(selection=selection, rows=limit), folder, format)
         return
     implied = not (everyone or selection.users or selection.accounts)
     if implied:
         selection = replace(selection, users=(_caller(),))
-    overview = ask(config, SUMMARY, SummaryRequest(selection=selection, rows=limit))
+    overview = ask(config, OVERVIEW, OverviewRequest(selection=selection, rows=limit))
     style = terminal_style()
-    print_page(render_summary(overview, config, format, style=style), format, style)
+    print_page(render_overview(overview, config, format, style=style), format, style)
     if implied and overview.total is None and format == "text":
         click.echo("Try an earlier --since, or choose with --user, --account or --all.", err=True)
 
@@ -80,7 +78,7 @@ def _caller() -> str:
         raise click.UsageError("you have no login name here: give --user") from error
 
 
-def _write_each_user(config: Config, request: SummaryRequest, folder: Path, format: str) -> None:
+def _write_each_user(config: Config, request: OverviewRequest, folder: Path, format: str) -> None:
     given = request.selection
     since, until = bounds_of(given.since, given.until, time.time(), config.accounting.zone)
     selection = replace(given, since=since, until=until)
@@ -88,7 +86,7 @@ def _write_each_user(config: Config, request: SummaryRequest, folder: Path, form
     with click.progressbar(users, file=sys.stderr, hidden=not sys.stderr.isatty()) as shown:
         for user in shown:
             own = replace(request, selection=replace(selection, users=(user,)))
-            text = render_summary(ask(config, SUMMARY, own), config, format)
+            text = render_overview(ask(config, OVERVIEW, own), config, format)
             write_report(folder, user, SUFFIXES.get(format, format), text)
     if users:
         click.echo(f"Wrote {plural(len(users), 'file')} to {click.format_filename(folder)}.")

@@ -7,10 +7,10 @@ from typing import TextIO
 import click
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.assess import assess
 from jobgpu.cli.options import format_option
 from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.model.run import Run
 from jobgpu.node.command import measure_command
 from jobgpu.report.job import render_job

@@ -2,21 +2,20 @@ from itertools import zip_longest
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.findings import unknown_settings
-from jobgpu.analysis.names import job_label
-from jobgpu.cli.options import format_option, selection_options, to_job
-from jobgpu.cli.pages import print_page
-from jobgpu.collector.client import ask
-from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.model.selection import JobRef, Selection
+from jobgpu.cli.options import format_option, print_page, selection_options, site_config
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
+from jobgpu.model.job_id import JobRef, parse_job
+from jobgpu.model.selection import Selection
 from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest
 from jobgpu.report.job_json import as_json, group_json, job_json
 from jobgpu.report.terminal import Style, terminal_style
 
 
 @click.command()
-@click.argument("job", type=to_job, metavar="JOB")
+@click.argument("job", type=parse_job, metavar="JOB")
 @format_option("text", "json", "markdown", "html")
 @click.option("--explain", is_flag=True, help="Add every rule's figures and thresholds.")
 @click.option(
@@ -37,7 +36,7 @@ def show_command(
     """
     if all_runs and (run or format == "html"):
         raise click.UsageError("--all goes with neither --run nor --format html")
-    config = load_config()
+    config = site_config()
     for problem in unknown_settings(config.findings):
         click.echo(f"Warning: a setting under [findings.rules] is ignored: {problem}", err=True)
     request = JobRequest(job=job, selection=selection, run=run, all_runs=all_runs, explain=explain)
@@ -75,6 +74,6 @@ def _rendered(answer: JobAnswer, config: Config, format: str, style: Style) -> s
 def _not_found(job: JobRef, selection: Selection) -> str:
     within = "" if selection == Selection() else " that matches these options"
     return (
-        f"found no GPU job {job_label(job)}{within}. It may be waiting, have only "
+        f"found no GPU job {job.label}{within}. It may be waiting, have only "
         "just started, have no GPU, or be someone else's. `jobgpu list` shows the jobs you can see."
     )

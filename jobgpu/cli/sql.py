@@ -5,10 +5,10 @@ from itertools import chain, islice
 import click
 
 from jobgpu.cli.tables import print_table, table_format_option
-from jobgpu.collector.client import ask, local_context
+from jobgpu.client.ask import ask, local_context
 from jobgpu.config import Config, load_config
 from jobgpu.queries.sql import SQL, SqlRequest
-from jobgpu.report.table import Column, Kind, Row
+from jobgpu.report.table import Cells, Column, Kind
 from jobgpu.store.console import VIEWS, reading
 
 _TYPING_ROWS = 10_000
@@ -38,7 +38,7 @@ def sql_command(query: str | None, views: bool, format: str) -> None:
     _print(config, format, answer.columns, iter(answer.rows))
 
 
-def _print(config: Config, format: str, names: list[str], rows: Iterator[Row]) -> None:
+def _print(config: Config, format: str, names: list[str], rows: Iterator[Cells]) -> None:
     first = list(islice(rows, _TYPING_ROWS))
     columns = [
         Column(name, _kind(row[place] for row in first))

@@ -8,15 +8,15 @@ import click
 
 from jobgpu.cli.options import format_option, names_option
 from jobgpu.report.escaping import markdown, printable
-from jobgpu.report.parquet import write_parquet
 from jobgpu.report.table import (
+    Cells,
     Column,
-    Row,
     csv_lines,
     json_lines,
     json_objects,
     markdown_lines,
     text_lines,
+    write_parquet,
 )
 from jobgpu.report.terminal import terminal_style, wrapped
 
@@ -33,7 +33,7 @@ columns_option = names_option(
 def print_table(
     format: str,
     columns: Sequence[Column],
-    rows: Iterable[Row],
+    rows: Iterable[Cells],
     zone: tzinfo,
     nested: bool = True,
     spare: Sequence[str] = (),
@@ -90,7 +90,7 @@ def print_columns(
     format: str,
     columns: Sequence[Column],
     places: list[int],
-    rows: Iterable[Row],
+    rows: Iterable[Cells],
     zone: tzinfo,
     spare: Sequence[str] = (),
 ) -> None:

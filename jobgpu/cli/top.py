@@ -11,11 +11,10 @@ from contextlib import contextmanager, suppress
 import click
 from msgspec.structs import replace
 
-from jobgpu.cli.options import format_option, selection_options
-from jobgpu.cli.pages import print_page
-from jobgpu.collector.client import ask
-from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
+from jobgpu.cli.options import format_option, print_page, selection_options, site_config
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
 from jobgpu.model.selection import Selection
 from jobgpu.queries.running import MAX_JOBS, RUNNING, Order, RunningRequest
 from jobgpu.report.escaping import printable
@@ -52,7 +51,7 @@ def top_command(selection: Selection, sort: Order, interval: int, once: bool, fo
 
     Figures are as new as each node's last snapshot, which by default comes once a minute.
     """
-    config = load_config()
+    config = site_config()
     request = RunningRequest(selection=selection, order=sort)
     if once or format == "json" or not (sys.stdout.isatty() and sys.stdin.isatty()):
         style = terminal_style()

@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from jobgpu.analysis.usage import KEYS, Key, UsageRequest, UsageRow, figure_columns, key_columns
-from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options
+from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options, site_config
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -16,13 +16,13 @@ from jobgpu.cli.tables import (
     sort_column,
     table_format_option,
 )
-from jobgpu.collector.client import ask, local_context
-from jobgpu.config import Config, load_config
+from jobgpu.client.ask import ask, local_context
+from jobgpu.config import Config
 from jobgpu.model import units
 from jobgpu.model.selection import Selection
-from jobgpu.queries.usage import USAGE, Usage, usage_query
-from jobgpu.report.table import Row
-from jobgpu.report.usage_table import usage_cells, usage_columns
+from jobgpu.queries.usage import USAGE, UsagePage, usage_query
+from jobgpu.report.columns import usage_cells, usage_columns
+from jobgpu.report.table import Cells
 
 _SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile", "gpu": "device"}
 
@@ -67,7 +67,7 @@ def usage_command(
     Which card keeps throttling?
       jobgpu usage --by device --since 30d --sort throttled -n 10
     """
-    config, by, for_people = load_config(), by or ("user",), format in FOR_PEOPLE
+    config, by, for_people = site_config(), by or ("user",), format in FOR_PEOPLE
     columns = usage_columns(by)
     sort = sort and sort_column(sort, [*key_columns(by), *figure_columns(by)])
     request = UsageRequest(by=by, selection=selection, sort=sort, reverse=reverse, limit=limit)
@@ -85,7 +85,7 @@ def usage_command(
     print_notes(format, [*legend, *usage.notes])
 
 
-def _all_rows(config: Config, request: UsageRequest, page: Usage) -> Iterator[UsageRow]:
+def _all_rows(config: Config, request: UsageRequest, page: UsagePage) -> Iterator[UsageRow]:
     if page.more:
         with local_context(config) as context:
             if context:
@@ -100,7 +100,7 @@ def _all_rows(config: Config, request: UsageRequest, page: Usage) -> Iterator[Us
         yield from page.rows
 
 
-def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Row:
+def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Cells:
     cells = usage_cells(row, by)
     if not named:
         return cells
@@ -131,7 +131,7 @@ def _usual(config: Config, request: UsageRequest) -> list[str]:
     return [*keys, "jobs", *at_stake, "gpu_hours", *figures, *filter(None, [request.sort])]
 
 
-def _legend(request: UsageRequest, usage: Usage, zone: ZoneInfo) -> list[str]:
+def _legend(request: UsageRequest, usage: UsagePage, zone: ZoneInfo) -> list[str]:
     lines = [_period(request.selection, zone)]
     if "node" in key_columns(request.by):
         lines.append("Throttled is by heat or by the hardware. A power cap is normal under load.")

@@ -1,1 +1,1 @@
-"""The database's only writer, and the way to it from other machines."""
+"""The HTTP service: it takes records from nodes, and answers users."""

@@ -1,6 +1,5 @@
 """The public read API, which gives the JSON that the commands print. It only ever grows."""
 
-from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -10,15 +9,17 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from jobgpu.analysis.usage import Key, UsageRequest
 from jobgpu.collector.gate import Readers, as_json
-from jobgpu.model.selection import Selection, parse_job
+from jobgpu.model.job_id import parse_job
+from jobgpu.model.selection import Selection
+from jobgpu.model.times import read_time
 from jobgpu.queries.jobs import JOB, JobRequest
 from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
+from jobgpu.report.columns import usage_json
 from jobgpu.report.job_json import group_json, job_json
-from jobgpu.report.usage_table import usage_json
 from jobgpu.store.assessor import assessor
-from jobgpu.store.pages import keys_below
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
+from jobgpu.store.select import keys_below
 
 Names = Annotated[tuple[str, ...], Meta(max_length=1000)]
 Cursor = Annotated[int, Meta(ge=0, le=1 << 40)]
@@ -124,16 +125,10 @@ def _parameters(shape: type[Parameters]) -> Parameters:
 
 
 def _time(text: str | None, context: Context) -> float | None:
-    if text is None:
-        return None
     try:
-        moment = datetime.fromisoformat(text)
-        if not 1970 <= moment.year < 2200:
-            raise ValueError(text)
-    except ValueError:
-        forms = "2026-03-01 or 2026-03-01T14:30:00Z, and a + as %2B"
-        raise BadRequest(f"{text!r} is no time: write it as {forms}") from None
-    return moment.replace(tzinfo=moment.tzinfo or context.config.accounting.zone).timestamp()
+        return None if text is None else read_time(text, context.config.accounting.zone)
+    except ValueError as error:
+        raise BadRequest(f"{error}, and a + as %2B") from None
 
 
 def _runs(context: Context, keys: list[int]) -> list[dict[str, Any]]:

@@ -4,20 +4,20 @@ import importlib
 import pkgutil
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
-from flask import Flask, Response, request
+from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import BadRequest, Forbidden, NotFound, RequestEntityTooLarge
 
 import jobgpu.queries
 from jobgpu import __version__
 from jobgpu.collector.api import read_api
-from jobgpu.collector.gate import Readers, as_json, caller, guard
-from jobgpu.collector.receipt import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Receipts, Status
+from jobgpu.collector.gate import Gate, Readers, as_json, caller, cluster_caller
 from jobgpu.collector.writer import Writer
 from jobgpu.config import Config
-from jobgpu.model.record import VERSION
+from jobgpu.model.record import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, VERSION, Receipts, Status
 from jobgpu.queries.query import Query
 
 
@@ -31,18 +31,25 @@ def served_queries() -> dict[str, Query[Any, Any]]:
     return found
 
 
-def create_app(config: Config, clock: Callable[[], float] = time.time) -> Flask:
+def create_app(settings: Callable[[], Config], clock: Callable[[], float] = time.time) -> Flask:
+    """The WSGI app. Each group of routes is admitted with its own way of identifying callers."""
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BATCH_BYTES
-    guard(app, config)
-    queries, readers, writer = served_queries(), Readers(config, clock), Writer(config)
-    app.register_blueprint(read_api(readers))
+    gate = app.extensions["gate"] = Gate(app, partial(cluster_caller, settings().collector))
+    readers = Readers(settings, clock)
+    for routes in (read_api(readers), _for_nodes(Writer(settings)), _for_commands(readers)):
+        gate.admit(routes)
+    return app
 
-    @app.get("/v1/status")
+
+def _for_nodes(writer: Writer) -> Blueprint:
+    routes = Blueprint("nodes", __name__)
+
+    @routes.get("/v1/status")
     def status() -> Response:
         return as_json(Status(__version__, VERSION))
 
-    @app.post("/v1/records")
+    @routes.post("/v1/records")
     def records() -> Response:
         if not caller().may_deliver:
             raise Forbidden("only root may deliver records")
@@ -52,7 +59,13 @@ def create_app(config: Config, clock: Callable[[], float] = time.time) -> Flask:
             raise RequestEntityTooLarge(f"send at most {MAX_BATCH_RECORDS} records at a time")
         return as_json(Receipts(writer.take(lines)))
 
-    @app.post("/internal/<name>")
+    return routes
+
+
+def _for_commands(readers: Readers) -> Blueprint:
+    routes, queries = Blueprint("commands", __name__), served_queries()
+
+    @routes.post("/internal/<name>")
     def internal(name: str) -> Response:
         """For jobgpu's own commands. These shapes change from release to release."""
         if name not in queries:
@@ -65,4 +78,4 @@ def create_app(config: Config, clock: Callable[[], float] = time.time) -> Flask:
                 raise BadRequest(f"the collector cannot read the question: {error}") from error
             return as_json(query.run(context, asked))
 
-    return app
+    return routes

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from flask import Flask, Response, g, request
+from flask import Blueprint, Flask, Response, g, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import (
     Forbidden,
@@ -18,21 +18,23 @@ from werkzeug.exceptions import (
     Unauthorized,
 )
 
-from jobgpu import __version__
-from jobgpu.collector import auth
-from jobgpu.collector.munge import BadCredential
-from jobgpu.collector.remote import VERSION_HEADER
+from jobgpu import JobgpuError, __version__
+from jobgpu.client import auth
+from jobgpu.client.munge import BadCredential
+from jobgpu.client.remote import VERSION_HEADER
 from jobgpu.collector.viewers import Viewers
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
+from jobgpu.config.collector import CollectorConfig
 from jobgpu.queries.query import Context
-from jobgpu.store.database import StoreError, open_database
-from jobgpu.store.outages import is_outage
+from jobgpu.store.database import StoreError, is_outage, open_database
 
 PEER_UID = "jobgpu.peer_uid"
 """Put in the WSGI environment by the unix socket's server. No header can set such a key."""
 MAX_READS = 8
 MAX_READS_BY_ONE_USER = 3
+
+Identify = Callable[[], auth.Caller]
+"""Tells who made the present request, or raises an HTTPException."""
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +42,15 @@ log = logging.getLogger(__name__)
 class Readers:
     """Opens the database for callers, and for only so many at once that nodes can still deliver."""
 
-    def __init__(self, config: Config, clock: Callable[[], float]) -> None:
-        self._config, self._clock = config, clock
-        self._viewers = Viewers(config)
+    def __init__(self, settings: Callable[[], Config], clock: Callable[[], float]) -> None:
+        self._settings, self._clock = settings, clock
+        self._viewers = Viewers(settings)
         self._reading = Counter[int]()
         self._lock = threading.Lock()
 
     @contextmanager
     def context(self, *, admin_only: bool = False, writes: bool = False) -> Iterator[Context]:
+        """The database as the present request's caller may see it."""
         uid = caller().uid
         if uid is None:
             raise Forbidden("the token is for delivering records, and cannot read them")
@@ -57,8 +60,9 @@ class Readers:
                 raise Forbidden(f"uid {uid} has no login on the collector's machine")
             if admin_only and not viewer.admin:
                 raise Forbidden("only root and the admins in the [access] settings may do that")
-            with open_database(self._config.database, write=writes) as db:
-                yield Context(db, self._config, viewer, self._clock())
+            config = self._settings()
+            with open_database(config.database, write=writes, create=False) as db:
+                yield Context(db, config, viewer, self._clock())
 
     @contextmanager
     def _place(self, uid: int) -> Iterator[None]:
@@ -73,29 +77,49 @@ class Readers:
                 self._reading[uid] -= 1
 
 
-def guard(app: Flask, config: Config) -> None:
-    """No route of `app` can then be reached by an unknown caller."""
+class Gate:
+    """No route of its app is reached by a caller that the route's own group has not identified.
 
-    @app.before_request
-    def identify() -> None:
-        if PEER_UID in request.environ:
-            g.caller = auth.Caller(request.environ[PEER_UID])
-        else:
-            stated = auth.statement(
-                request.method, request.environ["REQUEST_URI"], request.get_data()
-            )
-            g.caller = _identified(config, request.headers.get("Authorization", ""), stated)
+    `usual` identifies the callers of unknown paths, and of routes that are in no admitted group.
+    """
 
-    @app.after_request
-    def sign(response: Response) -> Response:
-        response.headers[VERSION_HEADER] = __version__
-        response.headers["Cache-Control"] = "no-store"
-        if "caller" in g and (key := caller().key):
-            proof = auth.proof(key, response.status_code, response.get_data())
-            response.headers[auth.PROOF_HEADER] = proof
-        return response
+    def __init__(self, app: Flask, usual: Identify) -> None:
+        self._app, self._usual = app, usual
+        self._groups: dict[str | None, Identify] = {}
+        app.before_request(self._identify)
+        app.after_request(_signed)
+        app.register_error_handler(Exception, _failure)
 
-    app.register_error_handler(Exception, _failure)
+    def admit(self, routes: Blueprint, identify: Identify | None = None) -> None:
+        """Adds a group of routes, whose callers show who they are in its own way if it has one."""
+        self._app.register_blueprint(routes)
+        self._groups[routes.name] = identify or self._usual
+
+    def _identify(self) -> None:
+        g.caller = self._groups.get(request.blueprint, self._usual)()
+
+
+def cluster_caller(config: CollectorConfig) -> auth.Caller:
+    """A user or a node of the cluster: by the unix socket, by MUNGE or by the nodes' token."""
+    if (uid := request.environ.get(PEER_UID)) is not None:
+        return auth.Caller(uid, may_deliver=uid == 0)
+    stated = auth.statement(request.method, request.environ["REQUEST_URI"], request.get_data())
+    try:
+        return auth.identify(config, request.headers.get("Authorization", ""), stated)
+    except BadCredential as error:
+        log.warning("refused a request from %s: %s", request.remote_addr, error)
+        raise Unauthorized(str(error), www_authenticate=WWWAuthenticate("Munge")) from error
+    except JobgpuError as error:
+        log.error("cannot check credentials: %s", error)
+        raise ServiceUnavailable(str(error)) from error
+
+
+def _signed(response: Response) -> Response:
+    response.headers[VERSION_HEADER] = __version__
+    response.headers["Cache-Control"] = "no-store"
+    if "caller" in g and (key := caller().key):
+        response.headers[auth.PROOF_HEADER] = auth.proof(key, response.status_code, response.data)
+    return response
 
 
 def caller() -> auth.Caller:
@@ -105,17 +129,6 @@ def caller() -> auth.Caller:
 
 def as_json(value: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, mimetype="application/json")
-
-
-def _identified(config: Config, authorization: str, stated: bytes) -> auth.Caller:
-    try:
-        return auth.identify(config.collector, authorization, stated)
-    except BadCredential as error:
-        log.warning("refused a request from %s: %s", request.remote_addr, error)
-        raise Unauthorized(str(error), www_authenticate=WWWAuthenticate("Munge")) from error
-    except JobgpuError as error:
-        log.error("cannot check credentials: %s", error)
-        raise ServiceUnavailable(str(error)) from error
 
 
 def _failure(error: Exception) -> Response:

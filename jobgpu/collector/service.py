@@ -3,26 +3,28 @@
 import logging
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from flask import Flask
+from msgspec.structs import replace
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import WSGITask
 
-from jobgpu.collector.address import peer_uid, short_name, socket_path
+from jobgpu import JobgpuError
+from jobgpu.client.address import peer_uid, short_name, socket_path
+from jobgpu.client.auth import read_token
+from jobgpu.client.home import service_database
 from jobgpu.collector.app import create_app
-from jobgpu.collector.auth import read_token
 from jobgpu.collector.gate import MAX_READS, PEER_UID
-from jobgpu.collector.locks import sole
-from jobgpu.collector.passes import Step, folders_to_drain, log_failure, run_pass
-from jobgpu.collector.receipt import MAX_BATCH_BYTES
-from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
+from jobgpu.config import Config, WatchedConfig
+from jobgpu.model.record import MAX_BATCH_BYTES
+from jobgpu.passes.runner import STEPS, folders_to_drain, log_failure, run_pass
 from jobgpu.store.database import open_database
+from jobgpu.system.files import sole
 
 _LAST_PASS_S = 10
 _CONNECTIONS = 100
@@ -40,34 +42,42 @@ _LIMITS: dict[str, Any] = {
 log = logging.getLogger(__name__)
 
 
-def serve(
-    config: Config, address: tuple[str, int], steps: Mapping[str, Step], stop: threading.Event
-) -> None:
+def serve(config: Config, address: tuple[str, int], stop: threading.Event) -> None:
     """Until `stop` is set. Whatever is cut short then has no receipt, and is sent again."""
     if config.collector.token_file:
         read_token(config.collector.token_file)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns at each burst
-    app, path = create_app(config), socket_path(config)
+    settings = _following_the_file(config)
+    app, path = create_app(settings), socket_path(config)
     with ExitStack() as stack:
         # While one connection stays open, SQLite does not fold its log away after each request.
-        stack.enter_context(open_database(config.database, write=True))
+        stack.enter_context(service_database(config))
         unix = stack.enter_context(_unix_socket(path))
         tcp = _tcp_socket(address)
         # A delivery holds its thread until its commit, so the threads limit how many share one.
         tcp_server = create_server(app, sockets=[tcp], threads=_CONNECTIONS, **_LIMITS)
         for server in tcp_server, _unix_server(app, unix):
             threading.Thread(target=server.run, daemon=True).start()
-        passes = threading.Thread(target=_run_passes, args=(config, steps, stop), daemon=True)
+        passes = threading.Thread(target=_run_passes, args=(settings, stop), daemon=True)
         passes.start()
         log.info("listening on %s:%d and %s", *tcp.getsockname()[:2], path)
         stop.wait()
         passes.join(_LAST_PASS_S)  # a mail that is cut short may be sent twice
 
 
-def _run_passes(config: Config, steps: Mapping[str, Step], stop: threading.Event) -> None:
+def _following_the_file(first: Config) -> Callable[[], Config]:
+    """The settings as their file has them now, but for those that say where things are."""
+    watched = WatchedConfig(first)
+    fixed = {n: getattr(first, n) for n in ("database", "state_dir", "deliver_to", "collector")}
+    return lambda: replace(watched.current(log.warning), **fixed)
+
+
+def _run_passes(settings: Callable[[], Config], stop: threading.Event) -> None:
     while not stop.is_set():
+        config = settings()
         try:
-            run_pass(config, folders_to_drain(config), steps)
+            with open_database(config.database, write=True, create=False) as db:
+                run_pass(db, config, folders_to_drain(config), STEPS)
         except Exception as error:
             log_failure("the pass", error)
         stop.wait(config.collector.interval_s)

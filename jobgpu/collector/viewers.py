@@ -6,12 +6,13 @@ import math
 import os
 import pwd
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from jobgpu.config import Config
 from jobgpu.model.selection import Viewer
+from jobgpu.scheduler.admin import Coordinators, load_coordinators
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.scheduler.coordinators import Coordinators, load_coordinators
 
 _FRESH_FOR_S = 60
 _TRUSTED_FOR_S = 3600
@@ -20,8 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class Viewers:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    """Decides what each caller may see. Every route's access comes from here."""
+
+    def __init__(self, settings: Callable[[], Config]) -> None:
+        self._settings = settings
         self._coordinators = Coordinators()
         self._asked_at = self._answered_at = -math.inf
         self._asking = threading.Lock()
@@ -32,7 +35,7 @@ class Viewers:
             login = pwd.getpwuid(uid)
         except KeyError:
             return None
-        access, user = self._config.access, login.pw_name
+        access, user = self._settings().access, login.pw_name
         if uid in (0, os.geteuid()) or user in access.admins or _is_in(login, access.admin_groups):
             return Viewer(user=user, sees_all=True, admin=True)
         if access.users_see == "all":
@@ -55,7 +58,7 @@ class Viewers:
 
     def _ask_slurm(self, now: float) -> None:
         try:
-            self._coordinators, self._answered_at = load_coordinators(self._config.slurm), now
+            self._coordinators, self._answered_at = load_coordinators(self._settings().slurm), now
         except SlurmError as error:
             log.warning("cannot learn who coordinates which account: %s", error)
         self._asked_at = now

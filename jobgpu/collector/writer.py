@@ -1,13 +1,14 @@
 """Storing what many nodes send at once."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import islice
 from queue import Empty, SimpleQueue
 
-from jobgpu.collector.intake import take_in
-from jobgpu.collector.receipt import Receipt
 from jobgpu.config import Config
+from jobgpu.model.record import Receipt
+from jobgpu.passes.intake import take_in
 from jobgpu.store.database import Database, open_database
 
 _GROUP_RECORDS = 1000
@@ -19,8 +20,8 @@ _Delivery = tuple[list[bytes], Future[list[Receipt]]]
 class Writer:
     """Deliveries that arrive during one commit share the next, and so one wait for the disk."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, settings: Callable[[], Config]) -> None:
+        self._settings = settings
         self._waiting = SimpleQueue[_Delivery]()
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
@@ -33,7 +34,7 @@ class Writer:
         """Opening the database costs more than storing a record, so it stays open while busy."""
         while group := self._next_group(None):
             try:
-                with open_database(self._config.database, write=True) as db:
+                with open_database(self._settings().database, write=True, create=False) as db:
                     while group:
                         self._store(db, group)
                         group = self._next_group(_IDLE_S)
@@ -51,6 +52,8 @@ class Writer:
         return group
 
     def _store(self, db: Database, group: list[_Delivery]) -> None:
-        given = iter(take_in(db, self._config, [body for bodies, _ in group for body in bodies]))
+        given = iter(
+            take_in(db, self._settings(), [body for bodies, _ in group for body in bodies])
+        )
         for bodies, receipts in group:
             receipts.set_result(list(islice(given, len(bodies))))

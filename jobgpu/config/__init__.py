@@ -2,22 +2,19 @@
 
 import os
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from jobgpu.config.access import AccessConfig
+from jobgpu import JobgpuError
 from jobgpu.config.accounting import AccountingConfig
-from jobgpu.config.agent import AgentConfig, GpuConfig
-from jobgpu.config.collector import CollectorConfig
-from jobgpu.config.dcgm import DcgmConfig
-from jobgpu.config.findings import FindingsConfig
-from jobgpu.config.guard import GuardConfig
-from jobgpu.config.mail import MailConfig
-from jobgpu.config.report import ReportConfig
+from jobgpu.config.collector import AccessConfig, CollectorConfig
+from jobgpu.config.findings import FindingsConfig, ReportConfig
+from jobgpu.config.mail import GuardConfig, MailConfig
+from jobgpu.config.node import AgentConfig, DcgmConfig, GpuConfig
 from jobgpu.config.slurm import SlurmConfig
-from jobgpu.errors import JobgpuError
 
 DEFAULT_PATH = Path("/etc/jobgpu/config.toml")
 
@@ -68,3 +65,28 @@ def load_config(path: Path | None = None) -> Config:
     except (ValueError, msgspec.ValidationError) as error:
         reason = str(error).replace("Object contains unknown field", "there is no setting")
         raise JobgpuError(f"{path}: {reason.replace('`$.', '`')}") from error
+
+
+def changed_at(path: Path) -> float | None:
+    """When a file or its name last changed, or None if it cannot be seen."""
+    try:
+        return path.stat().st_ctime
+    except OSError:
+        return None
+
+
+class WatchedConfig:
+    """The settings of a process that lives on, read again whenever their file has changed."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._changed_at = config, changed_at(config_path())
+
+    def current(self, warn: Callable[[str], object]) -> Config:
+        """A file with a fault in it leaves the settings as they were."""
+        before, self._changed_at = self._changed_at, changed_at(config_path())
+        if before != self._changed_at:
+            try:
+                self._config = load_config()
+            except JobgpuError as error:
+                warn(f"keeping the old settings: {error}")
+        return self._config

@@ -1,4 +1,6 @@
-from typing import Annotated
+"""Settings of the collector, and of who may see what through it."""
+
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -32,3 +34,16 @@ class CollectorConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         for name in ("socket", "munge_socket", "token_file", "ca_file"):
             if not (getattr(self, name) or "/").startswith("/"):
                 raise ValueError(f"{name} must be an absolute path")
+
+
+class AccessConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Who sees whose jobs. Only the collector's copy of these settings counts."""
+
+    users_see: Literal["own", "all"] = "own"
+    """`all` shows every job to every user. It makes nobody an admin."""
+    coordinators: bool = True
+    """An account's coordinators, as Slurm knows them, see all its jobs."""
+    admins: tuple[str, ...] = ()
+    """Logins that see all jobs and may use the admins' commands, as root does."""
+    admin_groups: tuple[str, ...] = ()
+    """Unix groups whose members are admins."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 
 LIST_NAME = ".jobgpu-demo"
 ELSEWHERE = "choose another folder with --dir"

@@ -13,11 +13,11 @@ from jobgpu.gpu.source import INTERVAL_S
 from jobgpu.gpu.trace import Poll, load_trace
 from jobgpu.model.run import Run, run_of
 from jobgpu.model.summariser import Summariser
-from jobgpu.node.clock import SteppedClock
 from jobgpu.node.monitor import Monitor
 from jobgpu.node.open_run import OpenRun
-from jobgpu.resources import TRACES_DIR
 from jobgpu.scheduler.hook_env import HookJob
+from jobgpu.system.clock import SteppedClock
+from jobgpu.system.files import TRACES_DIR
 
 PLAYED_S = 360
 """Jobs under five minutes are not judged, and a recording lasts well under one."""

@@ -5,30 +5,30 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.overview import Overview
 from jobgpu.analysis.usage import UsageRequest
 from jobgpu.config import Config
 from jobgpu.demo.folder import ELSEWHERE, DemoFolder, demo_folder
 from jobgpu.demo.month import simulate
 from jobgpu.demo.recordings import PLAYED_S, RECORDINGS, play_recordings
-from jobgpu.errors import JobgpuError
 from jobgpu.model.assessment import Assessment
+from jobgpu.model.job_id import parse_job
 from jobgpu.model.run import Run
-from jobgpu.model.selection import OWNER, Selection, parse_job
+from jobgpu.model.selection import OWNER, Selection
+from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
-from jobgpu.queries.summary import SummaryRequest, summary
 from jobgpu.queries.usage import total_of
 from jobgpu.report.environment import render
 from jobgpu.report.escaping import Safe
-from jobgpu.report.folder import file_name
 from jobgpu.report.job import render_job
-from jobgpu.report.summary import render_summary, summary_values
+from jobgpu.report.overview import file_name, overview_values, render_overview
 from jobgpu.report.terminal import Style
 from jobgpu.store.assessor import assessor
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database, open_database
-from jobgpu.store.ingest import store_record
-from jobgpu.store.runs import insert_run, load_run
+from jobgpu.store.runs.ingest import store_record
+from jobgpu.store.runs.rows import insert_run, load_run
 from jobgpu.store.select import keys_of_job
 
 DATABASE_NAME = "jobgpu.db"
@@ -56,7 +56,7 @@ def run_demo(path: Path, now: float, style: Style, program: str) -> str:
         "demo/tour.txt",
         config,
         style,
-        **summary_values(tour.cluster, config),
+        **overview_values(tour.cluster, config),
         tour=tour,
         recordings=RECORDINGS,
         played_s=PLAYED_S,
@@ -96,7 +96,7 @@ def _tour(context: Context) -> Tour:
         key = keys_of_job(context.db, OWNER, parse_job(label), Selection())[0]
         return assess(load_run(context.db, key))
 
-    cluster = summary(context, SummaryRequest())
+    cluster = overview_of(context, OverviewRequest())
     selections = [Selection(users=(str(row.keys["user"]),)) for row in cluster.users]
     selections += [Selection(accounts=(str(row.keys["account"]),)) for row in cluster.accounts]
     labels = dict.fromkeys(cause.example_job for cause in (*cluster.causes, *cluster.remarks))
@@ -105,17 +105,17 @@ def _tour(context: Context) -> Tour:
         recorded=[assessed(str(job_id)) for job_id in range(1, len(RECORDINGS) + 1)],
         examples=list(map(assessed, labels)),
         cluster=cluster,
-        summaries=[summary(context, SummaryRequest(selection=each)) for each in selections],
+        summaries=[overview_of(context, OverviewRequest(selection=each)) for each in selections],
     )
 
 
 def _write_pages(folder: DemoFolder, tour: Tour) -> None:
     config = tour.config
-    folder.write("cluster.html", render_summary(tour.cluster, config, "html"))
+    folder.write("cluster.html", render_overview(tour.cluster, config, "html"))
     for overview in tour.summaries:
         name = file_name(f"{overview.scope}-{overview.name}", "html")
-        folder.write(name, render_summary(overview, config, "html"))
+        folder.write(name, render_overview(overview, config, "html"))
     for assessment in (*tour.recorded, *tour.examples):
         folder.write(f"job-{assessment.run.label}.html", render_job(assessment, config, "html"))
-    values = summary_values(tour.cluster, config) | {"tour": tour, "recordings": RECORDINGS}
+    values = overview_values(tour.cluster, config) | {"tour": tour, "recordings": RECORDINGS}
     folder.write("index.html", render("demo/index.html", config, **values))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import find_bindings
 from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
 from jobgpu.model.device import Device

@@ -7,7 +7,7 @@ when that process starts, and must hold no GPU open while no run is started.
 from collections.abc import Sequence
 from typing import Protocol
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
 

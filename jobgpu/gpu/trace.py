@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.model.device import Device
 from jobgpu.model.metrics import METRICS, NOT_SUPPORTED
 from jobgpu.model.reading import Process, Reading

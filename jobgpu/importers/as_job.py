@@ -6,28 +6,31 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
 from jobgpu.importers.log import Log
 from jobgpu.model.record import VERSION, Record, decode_record, encode_record
 from jobgpu.model.run import Run, run_of
 from jobgpu.store.change import Change, changing
 from jobgpu.store.database import Database
-from jobgpu.store.imports import (
+from jobgpu.store.runs.rows import (
     IMPORTED_CLUSTER,
     clusters_with_job,
     drop_records,
     free_job_id,
+    insert_run,
     keys_with_record_prefix,
+    load_run,
+    runs_of_job,
+    save_record,
+    update_run,
 )
-from jobgpu.store.matching import runs_of_job
-from jobgpu.store.runs import insert_run, load_run, save_record, update_run
 
 FIRST_JOB_ID = 100_000_001  # Slurm's own ids end at 67,108,863
 _PART = 12
 _SLACK_S = 120.0
 
-Outcome = Literal["stored", "replaced", "known"]
+Effect = Literal["stored", "replaced", "known"]
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -39,7 +42,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class Stored(Struct, frozen=True):
-    outcome: Outcome
+    outcome: Effect
     run: Run
     namesakes: list[str]
     """Other clusters that have a job with its id."""
@@ -58,7 +61,7 @@ def store_log(db: Database, config: Config, log: Log, target: Target, now: float
     return Stored(outcome, run, sorted(others))
 
 
-def _store_unnumbered(change: Change, log: Log, target: Target, now: float) -> tuple[int, Outcome]:
+def _store_unnumbered(change: Change, log: Log, target: Target, now: float) -> tuple[int, Effect]:
     db = change.db
     same = keys_with_record_prefix(db, _content_id(log))
     if same and not target.replace:
@@ -80,7 +83,7 @@ def _store_unnumbered(change: Change, log: Log, target: Target, now: float) -> t
 
 def _store_numbered(
     change: Change, log: Log, target: Target, job_id: int, now: float
-) -> tuple[int, Outcome]:
+) -> tuple[int, Effect]:
     db = change.db
     start = now - log.elapsed_s if log.start is None else log.start
     keys = list(runs_of_job(db, IMPORTED_CLUSTER, job_id))
@@ -105,7 +108,7 @@ def _store_numbered(
     return key, "replaced"
 
 
-def _attach(change: Change, log: Log, target: Target) -> tuple[int, Outcome]:
+def _attach(change: Change, log: Log, target: Target) -> tuple[int, Effect]:
     """Give its figures to a run that Slurm told of and that nothing measured."""
     db = change.db
     key, run, start = _run_around(db, log, target)

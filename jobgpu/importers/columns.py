@@ -9,7 +9,7 @@ from jobgpu.gpu.trace import COLUMNS as TRACE_METRICS
 _UNIT_IN_NAME = re.compile(r"[\[(]([^\])]*)[\])]\s*$")
 
 
-class Column(Struct, frozen=True):
+class LogColumn(Struct, frozen=True):
     target: str
     """A metric, a counter or a fact about the device."""
     unit: str
@@ -19,14 +19,14 @@ class Column(Struct, frozen=True):
 class Kind(Struct, frozen=True, eq=False):
     title: str
     source: str
-    columns: dict[str, Column]
+    columns: dict[str, LogColumn]
     """Where several have one target, the first with a value counts."""
     aligned: bool = False
     """Spaces set its columns apart."""
 
 
-def _columns(**pairs: str) -> dict[str, Column]:
-    return {name: Column(*pair.split()) for name, pair in pairs.items()}
+def _columns(**pairs: str) -> dict[str, LogColumn]:
+    return {name: LogColumn(*pair.split()) for name, pair in pairs.items()}
 
 
 QUERY = Kind(
@@ -121,7 +121,7 @@ TRACE = Kind(
     "trace",
     "trace",
     {
-        name: Column(name, "number")
+        name: LogColumn(name, "number")
         for name in (
             *TRACE_METRICS,
             *("t_s", "window_s", "energy_counter_mj", "processes", "process_memory_bytes"),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.importers.table import BadLine
 
 MAX_LOG_BYTES = 2 << 30

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.model.device import Mig
 from jobgpu.model.summariser import Summariser
 from jobgpu.model.summary import Summary

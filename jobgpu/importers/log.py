@@ -8,9 +8,9 @@ from itertools import chain, islice
 import msgspec
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.importers import columns, windows
-from jobgpu.importers.clock import Clock
+from jobgpu.importers.clock import LogClock
 from jobgpu.importers.instances import device_summaries
 from jobgpu.importers.samples import Sample, join_processes, read_samples
 from jobgpu.importers.table import BadLine, read_rows
@@ -74,7 +74,7 @@ class _Fingerprint:
 def read_log(lines: Iterable[str], options: LogOptions) -> Log:
     skipped: list[int] = []
     warnings: list[str] = []
-    clock, fingerprint = Clock(options.zone), _Fingerprint()
+    clock, fingerprint = LogClock(options.zone), _Fingerprint()
     rows = read_rows(lines, options.columns, skipped)
     samples = fingerprint.passing(join_processes(read_samples(rows, clock, warnings)))
     head, samples = _peek(samples)

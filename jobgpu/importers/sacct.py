@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from jobgpu.collector.reconcile import batches, by_job, windows
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
 from jobgpu.importers.jobstats import with_stats
 from jobgpu.model.run import Run
+from jobgpu.passes.reconcile import batches, by_job, windows
 from jobgpu.scheduler import js1
 from jobgpu.scheduler.accounting import (
     Accounting,
@@ -21,11 +21,11 @@ from jobgpu.scheduler.accounting import (
     local_cluster,
     with_shares,
 )
-from jobgpu.scheduler.dump import Line, column_name, is_header, read_rows
+from jobgpu.scheduler.dump import DumpLine, column_name, is_header, read_rows
 from jobgpu.scheduler.rows import Accounted, accounted, is_step_of, name_of, with_step
-from jobgpu.store.accounted import overlaps_a_settled_run, store_accounted
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database
+from jobgpu.store.runs.accounted import overlaps_a_settled_run, store_accounted
 
 UNNAMED_CLUSTER = "slurm"
 MAX_LINE_CHARS = 4 << 20
@@ -161,7 +161,7 @@ def _lines(text: io.TextIOWrapper, outcome: Imported, progress: Progress) -> Ite
 
 
 def _jobs(
-    lines: Iterable[Line], config: Config, cluster: str, name: str, outcome: Imported
+    lines: Iterable[DumpLine], config: Config, cluster: str, name: str, outcome: Imported
 ) -> Iterator[tuple[str, Accounted]]:
     """Each job with the steps that follow it, and where it stands in the file."""
     zone = config.accounting.zone

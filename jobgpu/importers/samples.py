@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from jobgpu.gpu.trace import poll_of
 from jobgpu.importers import columns
 from jobgpu.importers.cells import blank_reason, decimal_mark, parse_number
-from jobgpu.importers.clock import Clock
-from jobgpu.importers.table import BadLine, Row
+from jobgpu.importers.clock import LogClock
+from jobgpu.importers.table import BadLine, LogRow
 from jobgpu.model.device import Device
 from jobgpu.model.metrics import COUNTERS, METRICS
 from jobgpu.model.reading import Process, Reading
@@ -32,12 +32,12 @@ class Sample(Struct, frozen=True, kw_only=True):
     """Only a trace gives it."""
 
 
-def read_samples(rows: Iterator[Row], clock: Clock, notes: list[str]) -> Iterator[Sample]:
+def read_samples(rows: Iterator[LogRow], clock: LogClock, notes: list[str]) -> Iterator[Sample]:
     """A bad row is an error, unless it is the last: a logger is often killed in mid-line."""
     head = list(islice(rows, _HEAD_ROWS))
     mark = decimal_mark(row.cells.get(name, "") for row in head for name in row.header.kind.columns)
     fault: BadLine | None = None
-    before: Row | None = None
+    before: LogRow | None = None
     for row in chain(head, rows):
         if fault:
             raise fault
@@ -87,7 +87,7 @@ def _added(one: Reading, other: Reading) -> Reading:
     return replace(one, values=values, processes=(one.processes or ()) + (other.processes or ()))
 
 
-def _check_whole(row: Row, before: Row | None) -> None:
+def _check_whole(row: LogRow, before: LogRow | None) -> None:
     if row.fault:
         raise ValueError(row.fault)
     last = row.header.names[-1]
@@ -98,7 +98,7 @@ def _check_whole(row: Row, before: Row | None) -> None:
             raise ValueError("it is cut off")
 
 
-def _sample(row: Row, clock: Clock, mark: str | None) -> Sample:
+def _sample(row: LogRow, clock: LogClock, mark: str | None) -> Sample:
     kind = row.header.kind
     numbers, reasons = _numbers(row, mark)
     if kind is columns.TRACE:
@@ -122,7 +122,7 @@ def _sample(row: Row, clock: Clock, mark: str | None) -> Sample:
     )
 
 
-def _numbers(row: Row, mark: str | None) -> tuple[dict[str, float], dict[str, str]]:
+def _numbers(row: LogRow, mark: str | None) -> tuple[dict[str, float], dict[str, str]]:
     """By target: the values, and the reasons for the blanks."""
     numbers, reasons = {}, {}
     for name, column in row.header.kind.columns.items():
@@ -143,7 +143,7 @@ def _numbers(row: Row, mark: str | None) -> tuple[dict[str, float], dict[str, st
     return numbers, reasons
 
 
-def _trace_sample(row: Row, numbers: dict[str, float]) -> Sample:
+def _trace_sample(row: LogRow, numbers: dict[str, float]) -> Sample:
     if "t_s" in row.cells and "t_s" not in numbers:
         raise ValueError("t_s has no value")
     if numbers.get("process_memory_bytes", 0) > METRICS["memory_used_bytes"].limit:
@@ -160,12 +160,12 @@ def _trace_sample(row: Row, numbers: dict[str, float]) -> Sample:
     )
 
 
-def _processes(row: Row, numbers: dict[str, float]) -> tuple[Process, ...]:
+def _processes(row: LogRow, numbers: dict[str, float]) -> tuple[Process, ...]:
     pid = _whole(_text(row, ("pid",)), "process id")
     return () if pid is None else (Process(pid, _bytes(numbers.get("process_memory_bytes"))),)
 
 
-def _device(row: Row, numbers: dict[str, float]) -> Device:
+def _device(row: LogRow, numbers: dict[str, float]) -> Device:
     entity, _, number = row.cells.get("entity", "").partition(" ")
     limit_w = numbers.get("power_limit_w", math.nan)
     return Device(
@@ -177,7 +177,7 @@ def _device(row: Row, numbers: dict[str, float]) -> Device:
     )
 
 
-def _key(row: Row, device: Device) -> str:
+def _key(row: LogRow, device: Device) -> str:
     if "entity" in row.cells:
         return row.cells["entity"]
     index = None if device.index is None else f"GPU {device.index}"
@@ -185,14 +185,14 @@ def _key(row: Row, device: Device) -> str:
     return " ".join(filter(None, (_text(row, columns.HOST_NAMES), own))).upper()
 
 
-def _stamp(row: Row) -> str | None:
+def _stamp(row: LogRow) -> str | None:
     cells = row.cells
     if "time" in cells:
         return f"{cells.get('date', '')} {cells['time']}".strip()
     return cells.get("timestamp")
 
 
-def _text(row: Row, names: tuple[str, ...]) -> str | None:
+def _text(row: LogRow, names: tuple[str, ...]) -> str | None:
     for name in names:
         cell = row.cells.get(name)
         if cell and not blank_reason(cell):

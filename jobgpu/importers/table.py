@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.importers.cells import blank_reason
 from jobgpu.importers.columns import DCGMI, PMON, Kind, kind_of, plain_name, unit_in
 
@@ -34,7 +34,7 @@ class Header(Struct, frozen=True):
     """Where dcgmi's columns begin, which tells an empty cell and a name with spaces."""
 
 
-class Row(Struct, frozen=True):
+class LogRow(Struct, frozen=True):
     number: int
     header: Header
     cells: dict[str, str]
@@ -43,7 +43,7 @@ class Row(Struct, frozen=True):
     """A line break follows it."""
 
 
-def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) -> Iterator[Row]:
+def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) -> Iterator[LogRow]:
     """`skipped` gets the numbers of lines of other text, such as a title or a tool's complaint."""
     numbered = ((n, line) for n, line in enumerate(lines, 1) if line.strip(' \t\n,;|"'))
     header, opening = _first_header(numbered, columns)
@@ -131,13 +131,13 @@ def _no_header(columns: Sequence[str], first_line: int) -> str:
     )
 
 
-def _row(number: int, header: Header, cells: list[str], ended: bool) -> Row:
+def _row(number: int, header: Header, cells: list[str], ended: bool) -> LogRow:
     names = header.names
     if len(cells) < len(names) and not any(names[len(cells) :]):
         names = names[: len(cells)]
     if len(cells) != len(names):
-        return Row(number, header, {}, f"it has {len(cells)} of {len(names)} columns", ended)
-    return Row(number, header, dict(zip(names, cells, strict=True)), None, ended)
+        return LogRow(number, header, {}, f"it has {len(cells)} of {len(names)} columns", ended)
+    return LogRow(number, header, dict(zip(names, cells, strict=True)), None, ended)
 
 
 def _cells(text: str, header: Header) -> list[str] | None:

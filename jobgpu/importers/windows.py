@@ -8,7 +8,7 @@ from statistics import median_low
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.importers.samples import Sample
 from jobgpu.importers.table import BadLine
 

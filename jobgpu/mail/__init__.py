@@ -1,1 +1,1 @@
-"""Mail to users, and the guard against idle jobs."""
+"""Mail to users: composing it, queueing it and handing it over."""

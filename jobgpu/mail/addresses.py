@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jobgpu.config.mail import MailConfig, is_address
-from jobgpu.mail.failures import TryLater, Undeliverable
+from jobgpu.mail.transport import TryLater, Undeliverable
 
 _LOGIN = re.compile(r"\w[\w.@+$-]{0,127}")
 _SEPARATORS = re.compile(r"[\s,;:\"<>]+")

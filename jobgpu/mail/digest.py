@@ -7,24 +7,23 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.analysis.periods import day_of
+from jobgpu import JobgpuError
 from jobgpu.analysis.usage import UsageRequest, UsageRow
-from jobgpu.collector.locks import sole
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
-from jobgpu.mail.compose import compose
-from jobgpu.mail.queue import DAY_S, enqueue
-from jobgpu.model.mail import DIGEST_KINDS, Kind, Mail
+from jobgpu.mail.message import compose
+from jobgpu.mail.queue import enqueue
+from jobgpu.model.letter import DIGEST_KINDS, Kind, Mail
 from jobgpu.model.selection import OWNER, Selection
+from jobgpu.model.times import DAY_S, day_of
+from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
-from jobgpu.queries.summary import SummaryRequest, summary
 from jobgpu.queries.usage import usage_query
-from jobgpu.report.summary import summary_values
-from jobgpu.report.summary_json import summary_json
+from jobgpu.report.overview import overview_json, overview_values
+from jobgpu.scheduler.admin import load_coordinators
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.scheduler.coordinators import load_coordinators
 from jobgpu.store.database import Database
-from jobgpu.store.mail import mailed_since, opted_out
+from jobgpu.store.letters import mailed_since, opted_out
+from jobgpu.system.files import sole
 
 _BATCH = 100  # mails in one transaction, which keeps the collector waiting
 _ROWS = {"user": 5, "account": 10, "cluster": 10}
@@ -139,10 +138,10 @@ class Digest:
                 yield replace(plan, recipients=tuple(recipients))
 
     def _mails_of(self, plan: _Plan) -> Iterator[Mail]:
-        request = SummaryRequest(
+        request = OverviewRequest(
             selection=plan.selection, rows=_ROWS[plan.kind], earlier=1, steps=False
         )
-        overview = summary(self._context, request)
+        overview = overview_of(self._context, request)
         if overview.total is None:
             return
         zone = self._config.accounting.zone
@@ -150,13 +149,13 @@ class Digest:
         mail = compose(
             self._config,
             plan.kind,
-            summary_values(overview, self._config),
+            overview_values(overview, self._config),
             key=f"{plan.kind}/{days[0]}/{days[1]}/{plan.account or ''}",
             kind=plan.kind,
             recipient="",
             user=None,
             account=plan.account,
-            figures=summary_json(overview),
+            figures=overview_json(overview),
         )
         for name in plan.recipients:
             yield replace(mail, recipient=name, user=name)

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jobgpu.analysis.figures import figures_of
-from jobgpu.mail.compose import compose
-from jobgpu.model.mail import Mail
+from jobgpu.analysis.figures import all_nodes_reported, figures_of
+from jobgpu.mail.message import compose
+from jobgpu.model.letter import Mail
 from jobgpu.model.run import Run
 from jobgpu.model.units import duration, listed, plural
 from jobgpu.queries.groups import group_of
@@ -16,8 +16,8 @@ from jobgpu.report.job import group_values, job_values
 from jobgpu.report.job_json import group_json, job_json
 from jobgpu.scheduler.notices import Notice, Tasks
 from jobgpu.store.assessor import assessor
-from jobgpu.store.job_runs import RunLine
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.job_runs import RunLine
+from jobgpu.store.runs.rows import load_run
 
 
 def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str) -> Mail:
@@ -53,11 +53,6 @@ def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str)
     )
 
 
-def has_all_records(run: Run) -> bool:
-    ended = run.end is not None and all(record.ending != "running" for record in run.records)
-    return ended and bool(run.records) and not figures_of(run).missing_nodes
-
-
 def _with_slurms_word(run: Run, notice: Notice) -> Run:
     """Where accounting is late, the notice tells the name and how the job ended."""
     if run.reconciled:
@@ -71,7 +66,7 @@ def _missing(context: Context, notice: Notice, lines: list[RunLine]) -> Iterator
     in_time = f"within {duration(context.config.mail.job_wait_s)} of the job's end"
     if len(lines) == 1 and not notice.whole_array:
         yield from _missing_nodes(next(runs), notice, in_time)
-    elif late := [run.label for run in runs if not has_all_records(run)]:
+    elif late := [run.label for run in runs if not all_nodes_reported(run)]:
         yield f"The last readings of {listed(late, 8)} did not arrive {in_time}."
     if notice.whole_array and lines:
         yield from _missing_tasks({line.run.job_id for line in lines}, notice)

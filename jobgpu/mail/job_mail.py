@@ -7,24 +7,26 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from jobgpu.collector.locks import sole
-from jobgpu.collector.spool import read_trusted, trusted_owners
+from jobgpu import JobgpuError
+from jobgpu.analysis.figures import all_nodes_reported
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
-from jobgpu.mail.job_letter import has_all_records, job_letter
-from jobgpu.mail.queue import DAY_S, enqueue
+from jobgpu.mail.job_letter import job_letter
+from jobgpu.mail.queue import enqueue
 from jobgpu.mail.spool import create_spool, notice_files, pass_on, spool_of
-from jobgpu.model.mail import Mail
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.letter import Mail
 from jobgpu.model.record import BadRecord
-from jobgpu.model.selection import JobRef, Selection, Viewer
+from jobgpu.model.selection import Selection, Viewer
+from jobgpu.model.times import DAY_S
 from jobgpu.queries.groups import newest_job
 from jobgpu.queries.query import Context
 from jobgpu.scheduler.notices import Notice
-from jobgpu.store.database import Database
-from jobgpu.store.job_runs import RunLine, lines_of_job
-from jobgpu.store.mail import has_key_between
-from jobgpu.store.outages import is_outage
-from jobgpu.store.runs import load_run
+from jobgpu.store.database import Database, is_outage
+from jobgpu.store.letters import has_key_between
+from jobgpu.store.runs.job_runs import RunLine, lines_of_job
+from jobgpu.store.runs.rows import load_run
+from jobgpu.system.files import sole
+from jobgpu.system.spool import read_trusted, trusted_owners
 
 MAX_RECIPIENTS = 20
 _CLOCK_SLACK_S = 60
@@ -66,7 +68,7 @@ def _settle(db: Database, config: Config, path: Path, now: float) -> None:
     context = Context(db, config, Viewer(user=notice.value("JOB_USER")), now)
     try:
         lines = _lines_of(context, notice)
-        if now - notice.at < config.mail.job_wait_s and not _is_whole(context, notice, lines):
+        if now - notice.at < config.mail.job_wait_s and not _is_ready(context, notice, lines):
             return
         mails = _mails_of(context, notice, lines)
     except Exception as error:
@@ -146,7 +148,7 @@ def _lines_of(context: Context, notice: Notice) -> list[RunLine]:
     return list(reversed(latest.values()))
 
 
-def _is_whole(context: Context, notice: Notice, lines: list[RunLine]) -> bool:
+def _is_ready(context: Context, notice: Notice, lines: list[RunLine]) -> bool:
     if notice.tasks is None:
         expected = notice.number("ARRAY_TASK_COUNT") if notice.whole_array else 1
         if expected is None or len({line.run.job_id for line in lines}) < expected:
@@ -155,4 +157,4 @@ def _is_whole(context: Context, notice: Notice, lines: list[RunLine]) -> bool:
         return False
     needs_slurm = context.config.slurm.accounting != "off"
     runs = (load_run(context.db, line.key) for line in lines)
-    return all((run.reconciled or not needs_slurm) and has_all_records(run) for run in runs)
+    return all((run.reconciled or not needs_slurm) and all_nodes_reported(run) for run in runs)

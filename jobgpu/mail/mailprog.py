@@ -10,8 +10,8 @@ import time
 
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config, load_config
-from jobgpu.errors import JobgpuError
 from jobgpu.mail.spool import is_neglected, put_notice, spool_of
 from jobgpu.scheduler.notices import Notice, tasks_of
 

@@ -1,4 +1,4 @@
-"""From a mail to the bytes that a server takes."""
+"""From templates to a mail, and from a mail to the bytes that a server takes."""
 
 from email import policy
 from email.headerregistry import BaseHeader, HeaderRegistry
@@ -7,8 +7,12 @@ from email.utils import formataddr, formatdate, make_msgid
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
+from jobgpu.config import Config
 from jobgpu.config.mail import MailConfig
-from jobgpu.model.mail import Mail
+from jobgpu.model.letter import Kind, Mail
+from jobgpu.report.environment import render
 
 
 class _Headers(HeaderRegistry):
@@ -72,3 +76,32 @@ def build_message(
     message.set_boundary(_BOUNDARY)
     plain = message["Subject"].isascii()
     return message.as_bytes(policy=_UNFOLDED if plain else _POLICY)
+
+
+def compose(
+    config: Config,
+    template: str,
+    values: dict[str, Any],
+    *,
+    key: str,
+    kind: Kind,
+    recipient: str,
+    user: str | None,
+    figures: dict[str, Any] | None = None,
+    account: str | None = None,
+) -> Mail:
+    """From mail/`template`.txt, whose first line is the subject, and mail/`template`.html."""
+    values = {"mail": config.mail, "footer": config.report.footer, **values}
+    subject, _, text = render(f"mail/{template}.txt", config, **values).lstrip().partition("\n")
+    subject = one_line(subject.removeprefix("Subject:"))
+    return Mail(
+        key=key,
+        kind=kind,
+        recipient=recipient,
+        user=user,
+        account=account,
+        subject=subject,
+        text=text.lstrip("\n"),
+        html=render(f"mail/{template}.html", config, subject=subject, **values),
+        figures=msgspec.to_builtins(figures or {}),
+    )

@@ -8,23 +8,22 @@ from itertools import chain
 
 from msgspec import Struct
 
-from jobgpu.collector.locks import sole
+from jobgpu import JobgpuError
 from jobgpu.config import Config
 from jobgpu.config.mail import MailConfig
-from jobgpu.errors import JobgpuError
 from jobgpu.mail.addresses import AddressBook
-from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
 from jobgpu.mail.message import build_message, new_message_id
-from jobgpu.mail.transport import Transport, transport_for
-from jobgpu.model.mail import Mail, QueuedMail
-from jobgpu.store import mail as store
+from jobgpu.mail.transport import ServerDown, Transport, TryLater, Undeliverable, transport_for
+from jobgpu.model.letter import Mail, QueuedMail
+from jobgpu.model.times import DAY_S
+from jobgpu.store import letters as store
 from jobgpu.store.database import Database, transaction
+from jobgpu.system.files import sole
 
-DAY_S = 86400
 _LONGEST_WAIT_S = 3600
 
 
-class Outcome(Struct):
+class SendTally(Struct):
     sent: int = 0
     deferred: int = 0
     set_aside: int = 0
@@ -52,7 +51,7 @@ def send_queued(
     *,
     budget_s: float = math.inf,
     early: bool = False,
-) -> Outcome:
+) -> SendTally:
     """Try each mail that is due, or with `early` each that is queued.
 
     A caller with a budget does not wait for another sender.
@@ -74,7 +73,7 @@ def retry_wait_s(config: MailConfig, failures: int) -> float:
 
 class _Sender:
     def __init__(self, db: Database, config: MailConfig, transport: Transport, now: float) -> None:
-        self.outcome = Outcome()
+        self.outcome = SendTally()
         self._db = db
         self._config = config
         self._transport = transport

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
-from jobgpu.files import write_atomically
 from jobgpu.scheduler.notices import Notice
+from jobgpu.system.files import write_atomically
 
 NEGLECTED_AFTER_S = 3600
 _PROGRAM_TIMEOUT_S = 30

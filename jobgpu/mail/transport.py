@@ -9,8 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from jobgpu import JobgpuError
 from jobgpu.config.mail import MailConfig
-from jobgpu.mail.failures import ServerDown, TryLater, Undeliverable
+
+
+class Undeliverable(JobgpuError):
+    """This mail will never go as it is, so it is set aside."""
+
+
+class TryLater(JobgpuError):
+    """This mail may go later, and others may go now."""
+
+
+class ServerDown(JobgpuError):
+    """No mail can go now: the server is away, or refuses jobgpu's login or sender."""
+
 
 _TIMEOUT_S = 30
 _MAILS_A_CONNECTION = 20  # servers limit this, some to very few

@@ -5,16 +5,15 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
 from jobgpu.config.mail import MailConfig
-from jobgpu.errors import JobgpuError
-from jobgpu.files import write_atomically
 from jobgpu.mail.addresses import AddressBook
-from jobgpu.mail.compose import compose
-from jobgpu.mail.message import build_message, new_message_id
+from jobgpu.mail.message import build_message, compose, new_message_id
 from jobgpu.mail.queue import require_configured
 from jobgpu.mail.transport import transport_for
-from jobgpu.model.mail import Mail
+from jobgpu.model.letter import Mail
+from jobgpu.system.files import write_atomically
 
 _NO_ADDRESS = "no-address@invalid"
 

@@ -12,7 +12,7 @@ Basis = Literal["sm_active", "gpu_util"]
 Severity = Literal["info", "warning", "critical"]
 
 
-class Use(Struct, frozen=True, kw_only=True):
+class Figures(Struct, frozen=True, kw_only=True):
     """The figures that a device and a whole run both have."""
 
     device_hours: float
@@ -54,13 +54,14 @@ class Use(Struct, frozen=True, kw_only=True):
         return self.sm_active if self.efficiency_basis == "sm_active" else self.gpu_util
 
 
-class DeviceFigures(Use, frozen=True, kw_only=True):
+class DeviceFigures(Figures, frozen=True, kw_only=True):
     node: str | None
     summary: Summary
     """Empty for a device that Slurm allocated and no node reported."""
     offset_s: float = 0.0
     """From the run's start to that of the record, from which the summary's times count."""
     excused_gpu_hours: float = 0.0
+    simulated: bool = False
 
     @property
     def estimated(self) -> bool:
@@ -73,7 +74,7 @@ class DeviceFigures(Use, frozen=True, kw_only=True):
         return self.energy_j is not None and self.summary.share < 1
 
 
-class Figures(Use, frozen=True, kw_only=True):
+class RunFigures(Figures, frozen=True, kw_only=True):
     devices: tuple[DeviceFigures, ...]
     missing_nodes: tuple[str, ...] = ()
     """Nodes that Slurm lists and that sent no record, where devices are unaccounted for."""
@@ -118,7 +119,7 @@ class Offer(Struct, frozen=True, kw_only=True):
 
 class Assessment(Struct, frozen=True, kw_only=True):
     run: Run
-    figures: Figures
+    figures: RunFigures
     findings: tuple[Finding, ...]
     """Ranked by the hours at stake, before excuses."""
     excused_fraction: float = 0.0

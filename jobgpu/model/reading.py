@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 IncidentKind = Literal["xid", "health", "leftover_process", "leftover_memory", "foreign_process"]
+_PROGRAM_XIDS = (13, 31, 43, 45)
+"""Usually a program's own doing, such as an illegal address or an abort."""
 
 
 class Process(Struct, frozen=True):
@@ -23,6 +25,13 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The card should not take more jobs until someone has looked at it."""
     at_s: float = 0.0
     """After the record's start. Sources leave it to the summariser."""
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether it points to the card, and not to the job."""
+        if self.kind == "xid":
+            return self.serious or self.code not in _PROGRAM_XIDS
+        return self.kind == "health" and self.serious
 
 
 class Reading(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.model.summary import Summary
 
 VERSION = 1
@@ -78,3 +78,27 @@ def decode_record(data: bytes) -> Record:
     if record.end < record.start:
         raise BadRecord("the record ends before it starts")
     return record
+
+
+MAX_BATCH_RECORDS = 200
+MAX_BATCH_BYTES = 4 << 20
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True):
+    status: Literal["accepted", "later", "rejected"]
+    """`accepted` means on disk, now or before. With `later` the sender keeps the record."""
+    reason: str = ""
+
+
+ACCEPTED = Receipt("accepted")
+
+
+class Receipts(Struct, frozen=True):
+    receipts: list[Receipt]
+    """In the order of the records."""
+
+
+class Status(Struct, frozen=True):
+    version: str
+    record_version: int
+    """The newest that this collector can store."""

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from jobgpu.model.job_id import JobRef
 from jobgpu.model.record import Record
 
 
@@ -49,9 +50,9 @@ class Run(Struct, frozen=True, kw_only=True):
     def label(self) -> str:
         """The id as squeue and sacct print it."""
         if self.array_job_id is not None and self.array_task_id is not None:
-            return f"{self.array_job_id}_{self.array_task_id}"
+            return JobRef(self.array_job_id, self.array_task_id).label
         if self.het_job_id is not None and self.het_offset is not None:
-            return f"{self.het_job_id}+{self.het_offset}"
+            return JobRef(self.het_job_id, None, self.het_offset).label
         return str(self.job_id)
 
     @property
@@ -88,3 +89,6 @@ def run_of(record: Record) -> Run:
         node_count=record.node_count,
         records=(record,),
     )
+
+
+MAY_RUN_AGAIN = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING"})

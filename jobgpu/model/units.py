@@ -5,6 +5,7 @@ from datetime import UTC, datetime, tzinfo
 
 UNKNOWN = "n/a"
 GIB = 1 << 30
+HOUR_S = 3600.0
 KWH_J = 3.6e6
 
 

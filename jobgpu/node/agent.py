@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
 from jobgpu.gpu.source import INTERVAL_S, Source
-from jobgpu.node import autoreport_queue, checkpoints, outbox
+from jobgpu.node import checkpoints, outbox
+from jobgpu.node.autoreport import queue as autoreport_queue
 from jobgpu.node.checkpoints import Ended
-from jobgpu.node.clock import Clock
 from jobgpu.node.events import Event, parse_event
-from jobgpu.node.exporter_mapping import write_mapping
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.lifecycle import Lifecycle
 from jobgpu.node.open_run import OpenRun
-from jobgpu.node.upkeep import UPKEEP_INTERVAL_S, Upkeep
+from jobgpu.node.upkeep import UPKEEP_INTERVAL_S, Upkeep, write_mapping
+from jobgpu.system.clock import Clock
 
 CHECKPOINT_INTERVAL_S = 15.0
 FIRST_SNAPSHOT_S = 5.0

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from jobgpu.files import finished_files, write_atomically
 from jobgpu.model.record import Record
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.open_run import OpenRun
+from jobgpu.system.files import finished_files, write_atomically
 
 VERSION = 1
 

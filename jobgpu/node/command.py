@@ -13,18 +13,18 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
 from jobgpu.gpu.choose import make_source
 from jobgpu.gpu.source import INTERVAL_S, Source
 from jobgpu.model.device import Device
 from jobgpu.model.run import Run, run_of
-from jobgpu.node.clock import Clock, SystemClock
 from jobgpu.node.monitor import Monitor
 from jobgpu.node.open_run import OpenRun
 from jobgpu.node.reader import Reader
 from jobgpu.scheduler.allocation import Allocation, Slot
 from jobgpu.scheduler.hook_env import HookJob
+from jobgpu.system.clock import Clock, SystemClock
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _PASSED_ON |= {signal.SIGUSR1, signal.SIGUSR2}

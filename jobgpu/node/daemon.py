@@ -12,17 +12,20 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 import jobgpu
-from jobgpu.config import Config, config_path, load_config
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
+from jobgpu.config import Config, WatchedConfig, changed_at, config_path, load_config
 from jobgpu.gpu.choose import make_source
 from jobgpu.node import process
 from jobgpu.node.agent import Agent
-from jobgpu.node.children import Chore
-from jobgpu.node.clock import SystemClock
 from jobgpu.node.hook import agent_command, connect
 from jobgpu.node.layout import NodeFiles
+from jobgpu.node.outbox import deliver
 from jobgpu.node.reader import Reader
+from jobgpu.system.children import Chore, Resident
+from jobgpu.system.clock import SystemClock
 
 _LOOK_AROUND_S = 5.0
 _UPGRADE_SETTLES_S = 30.0
@@ -45,10 +48,10 @@ class Daemon:
         self._reader = Reader(source, when_orphaned=partial(_take_over, files))
         self._agent = Agent(config, files, self._reader, clock)
         self._reader.open()  # any sooner, and it would start a failing agent again for ever
-        self._courier = Chore("delivery", partial(_deliver, config, files), clock)
+        self._courier = _courier(config, files, clock)
         self._reporter = Chore("writing reports", partial(_write_reports, config, files), clock)
-        self._config_stamp = _stamp(config_path())
-        self._code_stamp = _stamp(Path(jobgpu.__file__))
+        self._settings = WatchedConfig(config)
+        self._code_stamp = changed_at(Path(jobgpu.__file__))
         self._look_around_s = 0.0
 
     def serve(self) -> bool:
@@ -145,18 +148,11 @@ class Daemon:
         return False
 
     def _look_for_changes(self) -> bool | None:
-        code = _stamp(Path(jobgpu.__file__))
+        code = changed_at(Path(jobgpu.__file__))
         if code and code != self._code_stamp and abs(time.time() - code) > _UPGRADE_SETTLES_S:
             log.info("jobgpu was upgraded")
             return True
-        stamp, self._config_stamp = self._config_stamp, _stamp(config_path())
-        if stamp == self._config_stamp:
-            return None
-        try:
-            config = load_config()
-        except JobgpuError as error:
-            log.warning("keeping the old settings: %s", error)
-            return None
+        config = self._settings.current(log.warning)
         if Path(config.state_dir) != self._files.root.parent:
             return self._give_up("jobgpu's state_dir was changed")
         return True if config != self._agent.config else None
@@ -173,13 +169,6 @@ class Daemon:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # slurmd may have left some blocked
 
 
-def _stamp(path: Path) -> float | None:
-    try:
-        return path.stat().st_ctime
-    except OSError:
-        return None
-
-
 def _receive(hook: socket.socket) -> bytes:
     hook.settimeout(0.5)
     try:
@@ -189,14 +178,16 @@ def _receive(hook: socket.socket) -> bytes:
         return b""
 
 
-def _deliver(config: Config, files: NodeFiles) -> bool:
-    from jobgpu.node.courier import deliver
-
-    return deliver(config, files)
+def _courier(config: Config, files: NodeFiles, clock: SystemClock) -> Chore:
+    """A node that is its own collector starts one, and hands it the settings that it runs on."""
+    if config.deliver_to != "local":
+        return Chore("delivery", partial(deliver, config, files), clock)
+    command = [sys.executable, "-I", "-m", "jobgpu.passes.resident", str(files.outbox)]
+    return Resident("delivery", command, msgspec.json.encode(config), clock)
 
 
 def _write_reports(config: Config, files: NodeFiles) -> bool:
-    from jobgpu.node.autoreport import write_reports
+    from jobgpu.node.autoreport.writer import write_reports
 
     return write_reports(config, files)
 

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.scheduler.hook_env import HookJob, job_in
 
 EVENT_VERSION = "1"

@@ -12,12 +12,12 @@ from jobgpu.gpu.source import Source, SourceError
 from jobgpu.model.device import Device
 from jobgpu.model.record import Record
 from jobgpu.node.checkpoints import Ended
-from jobgpu.node.clock import Clock
 from jobgpu.node.events import Event
 from jobgpu.node.hook import DEADLINE_S
 from jobgpu.node.monitor import LONGEST_WINDOW_S, Monitor
 from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.allocation import Resolver
+from jobgpu.system.clock import Clock
 
 _REMEMBERED_CLOSED = 200
 _CLOCK_SKEW_S = 60.0

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
 from jobgpu.model.reading import Reading
 from jobgpu.node.attribution import Holder, OwnerOf, leftovers, own_part
-from jobgpu.node.clock import Clock
 from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.processes import Owner, owner_of
+from jobgpu.system.clock import Clock
 
 COUNTERS_INTERVAL_S = 30.0
 LONGEST_WINDOW_S = 5 * INTERVAL_S

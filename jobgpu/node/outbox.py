@@ -1,13 +1,19 @@
-"""Records that wait on the node until the collector has them."""
+"""Records that wait on the node, and taking them to the collector."""
 
 import errno
+import logging
 import os
+from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobgpu.files import write_atomically
-from jobgpu.model.record import MAX_RECORD_BYTES, Record, encode_record
+from jobgpu import JobgpuError
+from jobgpu.config import Config
+from jobgpu.model.record import ACCEPTED, MAX_RECORD_BYTES, Receipt, Record, encode_record
 from jobgpu.node.layout import NodeFiles
+from jobgpu.system.files import write_atomically
+from jobgpu.system.spool import Batch, drain
 
 MAX_OUTBOX_RECORDS = 20_000
 
@@ -32,3 +38,32 @@ def _within_limit(record: Record) -> bytes:
     summaries = tuple(replace(summary, timeline=None) for summary in record.summaries)
     notes = (*record.notes, "The timelines were left out, to keep within the size of a record.")
     return encode_record(replace(record, summaries=summaries, notes=notes))
+
+
+log = logging.getLogger(__name__)
+
+
+def deliver(config: Config, files: NodeFiles) -> bool:
+    """Takes the outbox to the shared folder or the URL. True when nothing is left in it.
+
+    It may hang, or be killed at any point.
+    """
+    try:
+        hand_over = copy_to_folder if config.deliver_to.startswith("/") else _send
+        return not drain(files.outbox, partial(hand_over, config))["later"]
+    except (JobgpuError, OSError) as error:
+        log.warning("records wait in %s: %s", files.outbox, error)
+        return False
+
+
+def copy_to_folder(config: Config, batch: Batch) -> list[Receipt]:
+    """Never makes the folder: where a mount is missing, nobody would look in the new one."""
+    for path, body in batch.items():
+        write_atomically(Path(config.deliver_to, path.name), body)
+    return [ACCEPTED] * len(batch)
+
+
+def _send(config: Config, batch: Batch) -> list[Receipt]:
+    from jobgpu.client.remote import send_records  # only a courier that needs HTTP loads it
+
+    return send_records(config.collector, config.deliver_to, batch.values())

@@ -10,7 +10,7 @@ import struct
 import time
 from contextlib import suppress
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.node.layout import NodeFiles
 
 LISTENER_FD = 3  # where systemd passes a socket

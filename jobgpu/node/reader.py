@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.gpu.source import Source, SourceError
 from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
-from jobgpu.node.children import exit_status, fork, kill
+from jobgpu.system.children import exit_status, fork, kill
 
 CALL_DEADLINE_S = 10.0
 _OPENING_FACTOR = 6  # without persistence mode, waking each card takes seconds

@@ -1,12 +1,17 @@
 """What an agent looks into now and then, one thing at a time: each may wait 2 s for Slurm."""
 
 import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
 from jobgpu.config import Config
 from jobgpu.node.lifecycle import Lifecycle
 from jobgpu.node.open_run import OpenRun
-from jobgpu.scheduler import node_state
+from jobgpu.scheduler import admin
 from jobgpu.scheduler.commands import SlurmError
+from jobgpu.system.files import write_atomically
 
 UPKEEP_INTERVAL_S = 5.0
 _GONE_CHECK_S = 300.0
@@ -63,7 +68,7 @@ class Upkeep:
         ]
         if faults and run.id not in self._drained_for:
             try:
-                node_state.drain(self._config.slurm, self._node, conf, faults[0])
+                admin.drain(self._config.slurm, self._node, conf, faults[0])
                 self._drained_for.add(run.id)
                 log.warning("drained the node: %s", faults[0])
             except SlurmError as error:
@@ -74,9 +79,7 @@ class Upkeep:
     def _close_gone(self, runs: list[OpenRun]) -> None:
         """A failing epilog that runs before ours makes Slurm skip ours."""
         try:
-            present = node_state.jobs_on(
-                self._config.slurm, self._node, runs[0].job.slurm_conf or ""
-            )
+            present = admin.jobs_on(self._config.slurm, self._node, runs[0].job.slurm_conf or "")
         except SlurmError as error:
             log.warning("cannot ask which jobs still run: %s", error)
             return
@@ -90,3 +93,22 @@ def _is_quiet(run: OpenRun) -> bool:
     last_active_s = max((each.activity.last_s or 0 for each in summarisers), default=0)
     quiet = run.elapsed_s - last_active_s >= _GONE_CHECK_S
     return quiet and run.job.slurm_conf is not None
+
+
+_NAME = re.compile(r"\d+(\.\d+)?")
+
+
+def write_mapping(folder: Path, runs: Iterable[OpenRun]) -> None:
+    jobs = defaultdict(set)
+    for run in runs:
+        for device in (summariser.device for summariser in run.summarisers.values()):
+            if device.index is not None:
+                instance = f".{device.mig.gpu_instance_id}" if device.mig else ""
+                jobs[f"{device.index}{instance}"].add(run.job.job_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, job_ids in jobs.items():
+        lines = "".join(f"{job_id}\n" for job_id in sorted(job_ids))
+        write_atomically(folder / name, lines.encode(), mode=0o644, durable=False)
+    for path in folder.iterdir():
+        if _NAME.fullmatch(path.name) and path.name not in jobs:
+            path.unlink()

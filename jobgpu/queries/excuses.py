@@ -6,13 +6,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.excuses import Excuse, excuses_for
-from jobgpu.errors import JobgpuError
 from jobgpu.model.selection import OWNER, Selection
-from jobgpu.queries.query import Context, Query
+from jobgpu.queries.query import Context, Everything, Query
+from jobgpu.store.assessor import delete_excuse, insert_excuse, load_excuses
 from jobgpu.store.change import Change, changing
-from jobgpu.store.excuses import delete_excuse, insert_excuse, load_excuses
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
 from jobgpu.store.select import keys_of_job, keys_of_runs
 
 MAX_RUNS = 20_000
@@ -27,10 +27,6 @@ class Excused(Struct, frozen=True):
 
 class ExcuseNumber(Struct, frozen=True):
     id: Annotated[int, Meta(ge=0, lt=1 << 62)]
-
-
-class AllExcuses(Struct, frozen=True):
-    pass
 
 
 class Excuses(Struct, frozen=True):
@@ -92,10 +88,10 @@ def _remove(context: Context, number: ExcuseNumber) -> Excused:
     raise JobgpuError(f"there is no excuse {number.id}: `jobgpu excuse list` shows them")
 
 
-def _all(context: Context, _request: AllExcuses) -> Excuses:
+def _all(context: Context, _request: Everything) -> Excuses:
     return Excuses(load_excuses(context.db))
 
 
 ADD_EXCUSE = Query("add_excuse", Excuse, Excused, _add, admin_only=True, writes=True)
 REMOVE_EXCUSE = Query("remove_excuse", ExcuseNumber, Excused, _remove, admin_only=True, writes=True)
-EXCUSES = Query("excuses", AllExcuses, Excuses, _all, admin_only=True)
+EXCUSES = Query("excuses", Everything, Excuses, _all, admin_only=True)

@@ -9,12 +9,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.model.assessment import Finding, Use
+from jobgpu.model.assessment import Figures, Finding
 from jobgpu.model.run import Run
 from jobgpu.queries.query import Context
 from jobgpu.store.assessor import assessor
-from jobgpu.store.job_runs import Flags, RunLine, findings_of_runs, use_of_runs
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.job_runs import Flags, RunLine, figures_of_runs, findings_of_runs
+from jobgpu.store.runs.rows import load_run
 
 WORST = 5
 _LONGEST_PAUSE_S = 60 * 86400  # between runs of one job: any more, and the id has come round again
@@ -38,7 +38,7 @@ class Group(Struct, frozen=True, kw_only=True):
     """More than `members` if some were requeued."""
     states: dict[str, int]
     """Of each member's latest run."""
-    use: Use
+    use: Figures
     flags: Flags
     spread: tuple[float, float, float] | None
     """The lowest, median and highest efficiency of runs that have the basis of `use`."""
@@ -80,7 +80,7 @@ def is_group(job_id: int, lines: Sequence[RunLine]) -> bool:
 def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
     keys = [line.key for line in lines]
     runs = [line.run for line in lines]
-    use, flags = use_of_runs(context.db, keys)
+    use, flags = figures_of_runs(context.db, keys)
     latest = {run.job_id: run for run in reversed(runs)}
     ends = [run.end for run in runs if run.end is not None]
     levels = [

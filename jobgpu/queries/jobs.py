@@ -1,21 +1,27 @@
-"""One job in full."""
+"""One job in full, a list of many, and a run that has just ended."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from jobgpu import JobgpuError
+from jobgpu.analysis.excuses import Excuse, excuses_for
 from jobgpu.analysis.findings.explain import Explanation, explain
-from jobgpu.errors import JobgpuError
-from jobgpu.model.assessment import Assessment
-from jobgpu.model.selection import JobRef, Selection
+from jobgpu.model.assessment import Assessment, Offer
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.matching import best_run
+from jobgpu.model.record import Record
+from jobgpu.model.run import Run, run_of
+from jobgpu.model.selection import Selection
 from jobgpu.model.units import plural
 from jobgpu.queries.groups import Group, group_of, is_group, newest_job
-from jobgpu.queries.query import Context, Query
-from jobgpu.store.assessor import assessor
-from jobgpu.store.imports import IMPORTED_CLUSTER
-from jobgpu.store.job_runs import RunLine, lines_of_job
-from jobgpu.store.offers import load_offers
-from jobgpu.store.runs import load_run
+from jobgpu.queries.query import Context, Query, SiteSettings, site_settings
+from jobgpu.store.assessor import assessor, load_excuses, load_offers
+from jobgpu.store.change import has_stale_runs
+from jobgpu.store.runs.job_runs import RunLine, lines_of_job
+from jobgpu.store.runs.listing import ListRequest, RunList, list_runs
+from jobgpu.store.runs.rows import IMPORTED_CLUSTER, load_run, runs_of_job
 
 MAX_RUNS = 50
 _MAX_OTHERS = 5
@@ -93,3 +99,28 @@ def _others(lines: list[RunLine], shown: list[RunLine], same: list[RunLine]) -> 
 
 
 JOB = Query("job", JobRequest, JobAnswer, _job)
+
+
+def _list(context: Context, request: ListRequest) -> RunList:
+    page = list_runs(context.db, context.viewer, request)
+    return replace(page, renewing=has_stale_runs(context.db, context.config))
+
+
+LIST = Query("list", ListRequest, RunList, _list)
+
+
+class RunSoFar(Struct, frozen=True):
+    run: Run | None = None
+    offers: tuple[Offer, ...] = ()
+    excuses: tuple[Excuse, ...] = ()
+    settings: SiteSettings | None = None
+
+
+def _run_so_far(context: Context, record: Record) -> RunSoFar:
+    key = best_run(record, runs_of_job(context.db, record.cluster, record.job_id))
+    run = None if key is None else load_run(context.db, key)
+    excuses = excuses_for(run or run_of(record), load_excuses(context.db))
+    return RunSoFar(run, tuple(load_offers(context.db)), tuple(excuses), site_settings(context))
+
+
+RUN_SO_FAR = Query("run_so_far", Record, RunSoFar, _run_so_far, admin_only=True)

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.periods import month_bounds
 from jobgpu.analysis.usage import UsageRequest
-from jobgpu.errors import JobgpuError
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import number
-from jobgpu.queries.query import Context, Query
+from jobgpu.queries.query import Context, Everything, Query
 from jobgpu.queries.usage import SIMULATED, total_of, usage_query
 from jobgpu.store.database import transaction
 from jobgpu.store.months import (
@@ -24,7 +24,7 @@ from jobgpu.store.months import (
     load_lines,
     save_closing,
 )
-from jobgpu.store.periods import totals_zone
+from jobgpu.store.totals.periods import totals_zone
 
 Payer = Literal["cluster", "account", "user"]
 _PAYER: tuple[Payer, ...] = ("cluster", "account", "user")
@@ -75,10 +75,6 @@ class MonthRow(Struct, frozen=True):
 class Months(Struct, frozen=True):
     rows: list[MonthRow]
     notes: list[str]
-
-
-class AllMonths(Struct, frozen=True):
-    pass
 
 
 def _sums(lines: Iterable[InvoiceLine]) -> tuple[float, float | None]:
@@ -199,7 +195,7 @@ def _reopen(context: Context, request: MonthRequest) -> Closing:
     return closing
 
 
-def _months(context: Context, _request: AllMonths) -> Months:
+def _months(context: Context, _request: Everything) -> Months:
     used = list(usage_query(context, UsageRequest(by=("month",))).rows())
     rows = {
         month: MonthRow(month, None, None, row.gpu_hours, row.cost, 0.0, None, 0.0, None)
@@ -227,6 +223,6 @@ def _months(context: Context, _request: AllMonths) -> Months:
 
 
 INVOICE = Query("invoice", MonthRequest, Invoice, _invoice, admin_only=True)
-MONTHS = Query("months", AllMonths, Months, _months, admin_only=True)
+MONTHS = Query("months", Everything, Months, _months, admin_only=True)
 CLOSE_MONTH = Query("close_month", MonthRequest, Invoice, _close, admin_only=True, writes=True)
 REOPEN_MONTH = Query("reopen_month", MonthRequest, Closing, _reopen, admin_only=True, writes=True)

@@ -1,8 +1,16 @@
+"""What a question is, and the one that every command asks first: the site's settings."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
 from jobgpu.config import Config
+from jobgpu.config.accounting import AccountingConfig
+from jobgpu.config.findings import FindingsConfig, SentReportConfig
 from jobgpu.model.selection import Viewer
 from jobgpu.store.database import Database
 
@@ -28,3 +36,36 @@ class Query(Generic[Request, Answer]):
     run: Callable[[Context, Request], Answer]
     admin_only: bool = False
     writes: bool = False
+
+
+class Everything(Struct, frozen=True):
+    """The request of a question that has nothing to choose."""
+
+
+class SiteSettings(Struct, frozen=True):
+    """The collector's settings for reports, dates and costs, which hold on every machine."""
+
+    findings: FindingsConfig
+    report: SentReportConfig
+    accounting: AccountingConfig
+    allow_profiling: bool
+
+
+def site_settings(context: Context, _request: Everything | None = None) -> SiteSettings:
+    """With the zone and the templates themselves, since those of this machine are not others'."""
+    config = context.config
+    folder = config.report.templates_dir
+    templates = tuple(
+        (str(path.relative_to(folder or "")), path.read_text("utf-8", "replace"))
+        for path in (Path(folder).rglob("*") if folder else ())
+        if path.is_file() and "/." not in f"/{path.relative_to(folder or '')}"
+    )
+    return SiteSettings(
+        config.findings,
+        SentReportConfig(**asdict(config.report), templates=templates),
+        replace(config.accounting, time_zone=config.accounting.zone.key),
+        config.agent.allow_profiling,
+    )
+
+
+SETTINGS = Query("settings", Everything, SiteSettings, site_settings)

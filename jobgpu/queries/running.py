@@ -11,7 +11,7 @@ from jobgpu.model.assessment import Assessment, Basis, DeviceFigures, Severity
 from jobgpu.model.selection import Selection
 from jobgpu.queries.query import Context, Query
 from jobgpu.store.assessor import assessor
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
 from jobgpu.store.select import keys_of_running
 
 MAX_JOBS = 2000

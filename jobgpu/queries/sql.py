@@ -4,7 +4,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.queries.query import Context, Query
 from jobgpu.store.console import Value, reading
 

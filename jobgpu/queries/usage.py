@@ -10,16 +10,21 @@ from jobgpu.analysis.usage import UsageRequest, UsageRow, add_up_rows
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import moment
 from jobgpu.queries.query import Context, Query
-from jobgpu.store.measures import RUN_KEYS
+from jobgpu.store.change import has_stale_runs
 from jobgpu.store.months import closed_months
-from jobgpu.store.periods import totals_zone
-from jobgpu.store.usage import UsageQuery
+from jobgpu.store.totals.counting import RUN_KEYS
+from jobgpu.store.totals.periods import totals_zone
+from jobgpu.store.totals.usage import UsageQuery
 
+RENEWING = (
+    "Some jobs' findings still follow earlier rules or settings. The collector renews them, newest "
+    "first, and `jobgpu db rebuild` does it at once."
+)
 PAGE_ROWS = 10_000
 SIMULATED = "SIMULATED: some or all of these figures come from replayed recordings."
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class UsagePage(Struct, frozen=True, kw_only=True):
     rows: list[UsageRow]
     more: bool
     """The page is full: ask again with a higher offset."""
@@ -40,7 +45,7 @@ def total_of(context: Context, request: UsageRequest) -> UsageRow | None:
     return usage_query(context, request).total()
 
 
-def usage(context: Context, request: UsageRequest) -> Usage:
+def usage(context: Context, request: UsageRequest) -> UsagePage:
     limit = min(request.limit or PAGE_ROWS + 1, PAGE_ROWS + 1)
     query = usage_query(context, replace(request, limit=limit))
     rows = list(query.rows())
@@ -55,7 +60,7 @@ def usage(context: Context, request: UsageRequest) -> Usage:
         notes.append("Findings overlap: a job counts in the row of each that it has, or in none.")
     if any(row.simulated_gpu_hours for row in ([total] if total else rows)):
         notes.append(SIMULATED)
-    return Usage(
+    return UsagePage(
         rows=rows[:PAGE_ROWS],
         more=len(rows) > PAGE_ROWS,
         total=total,
@@ -66,6 +71,8 @@ def usage(context: Context, request: UsageRequest) -> Usage:
 
 
 def _gaps(context: Context, query: UsageQuery) -> Iterator[str]:
+    if has_stale_runs(context.db, context.config):
+        yield RENEWING
     zone, site_zone = totals_zone(context.db, context.config), context.config.accounting.zone
     if zone.key != site_zone.key:
         yield (
@@ -89,4 +96,4 @@ def _closings(context: Context, selection: Selection) -> Iterator[str]:
             )
 
 
-USAGE = Query("usage", UsageRequest, Usage, usage)
+USAGE = Query("usage", UsageRequest, UsagePage, usage)

@@ -1,39 +1,17 @@
 """How each key and figure of the accounting tables is titled and shown."""
 
+from typing import Any
+
+from jobgpu.analysis.measures import MEASURES
+from jobgpu.analysis.usage import Key, UsageRow, figure_columns, key_columns
 from jobgpu.model.breakdown import PARTS
-from jobgpu.report.table import Column
+from jobgpu.report.table import Column, json_objects
 
 _COLUMNS = (
     Column("qos", "text", "QOS"),
     Column("mig_profile", "text", "MIG"),
     Column("minor", "id", "Minor"),
-    Column("jobs", "count", "Jobs"),
-    Column("gpu_hours", "number", "GPU-h"),
-    Column("device_hours", "number", "Device-h"),
-    Column("idle_gpu_hours", "number", "Idle"),
-    Column("wasted_gpu_hours", "number", "Wasted"),
-    Column("excused_gpu_hours", "number", "Excused"),
-    Column("unmeasured_gpu_hours", "number", "Unmeasured"),
-    Column("coverage", "ratio", "Measured"),
-    Column("gpu_util", "ratio", "Util"),
-    Column("gpu_util_hours", "number", "With Util"),
-    Column("sm_active", "ratio", "SM"),
-    Column("sm_active_hours", "number", "With SM"),
-    Column("energy_kwh", "number", "kWh"),
-    Column("energy_gpu_hours", "number", "With energy"),
-    Column("estimated_energy_kwh", "number", "Estimated kWh"),
-    Column("facility_energy_kwh", "number", "Facility kWh"),
-    Column("co2_kg", "number", "kg CO2"),
-    Column("cost", "money", "Cost"),
-    Column("unpriced_gpu_hours", "number", "Unpriced"),
-    Column("simulated_gpu_hours", "number", "Simulated"),
-    Column("gpu_hours_at_stake", "number", "At stake"),
-    Column("throttled_hours", "number", "Throttled h"),
-    Column("throttled_power_hours", "number", "Power-capped h"),
-    Column("throttled_thermal_hours", "number", "Thermal h"),
-    Column("throttled_hardware_hours", "number", "Hardware h"),
-    Column("ecc_uncorrected", "count", "ECC"),
-    Column("xids", "count", "Xids"),
+    *(Column(each.name, each.kind, each.title) for each in MEASURES if each.title),
     *(Column(f"breakdown.{part}", "number", part) for part in PARTS),
     Column("label", "text", "Job"),
     Column("name", "text", "Name", widest=20),
@@ -65,3 +43,18 @@ _BY_NAME = {column.name: column for column in _COLUMNS}
 
 def column_of(name: str) -> Column:
     return _BY_NAME.get(name) or Column(name, "text", name.replace("_", " ").capitalize())
+
+
+def usage_columns(by: tuple[Key, ...]) -> list[Column]:
+    """The columns of a grouping: its keys, and then its figures."""
+    names = (*key_columns(by), *figure_columns(by))
+    return [column_of(f"breakdown.{name}" if name in PARTS else name) for name in names]
+
+
+def usage_cells(row: UsageRow, by: tuple[Key, ...]) -> list[Any]:
+    """A row's values, in the order of `usage_columns`. The total has no keys."""
+    return [*map(row.keys.get, key_columns(by)), *map(row.figures.get, figure_columns(by))]
+
+
+def usage_json(row: UsageRow, by: tuple[Key, ...]) -> dict[str, Any]:
+    return next(json_objects(usage_columns(by), [usage_cells(row, by)]))

@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from jinja2 import (
+    BaseLoader,
     ChoiceLoader,
+    DictLoader,
     Environment,
     FileSystemLoader,
     PrefixLoader,
@@ -15,13 +17,13 @@ from jinja2 import (
 )
 from jinja2.runtime import Context, Macro
 
-from jobgpu import __version__
+from jobgpu import JobgpuError, __version__
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
+from jobgpu.config.findings import ReportConfig, SentReportConfig
 from jobgpu.report.escaping import Safe, printable_page
 from jobgpu.report.filters import Layout, filters_for
 from jobgpu.report.terminal import PLAIN, Style
-from jobgpu.resources import TEMPLATES_DIR
+from jobgpu.system.files import TEMPLATES_DIR
 
 SUFFIXES = {"text": "txt", "markdown": "md", "html": "html"}
 
@@ -30,14 +32,14 @@ def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any
     """`template` is a path under templates/. Its suffix chooses the escaping."""
     kind = template.rpartition(".")[2]
     style = PLAIN if kind in ("md", "html") else style
-    environment = _environment(kind, style, config.report.templates_dir, config.accounting.zone)
+    environment = _environment(kind, style, config.report, config.accounting.zone)
     try:
         text = environment.get_template(template).render(values)
     except TemplateSyntaxError as error:
         raise JobgpuError(f"{error.filename}, line {error.lineno}: {error.message}") from error
     except TemplateError as error:
         raise JobgpuError(f"cannot fill in the template {template}: {error!r}") from error
-    return printable_page(text) if kind == "html" else text
+    return printable_page(text) if kind == "html" else Layout(kind, style).with_tables(text)
 
 
 class _Context(Context):
@@ -48,11 +50,17 @@ class _Context(Context):
 
 
 @lru_cache(maxsize=16)
-def _environment(kind: str, style: Style, site_dir: str | None, zone: tzinfo | None) -> Environment:
+def _environment(kind: str, style: Style, report: ReportConfig, zone: tzinfo | None) -> Environment:
     layout = Layout(kind, style)
     shipped = FileSystemLoader(TEMPLATES_DIR)
-    site = FileSystemLoader(site_dir or [])
-    environment = Environment(
+    site: BaseLoader = FileSystemLoader(report.templates_dir or [])
+    make = Environment
+    if isinstance(report, SentReportConfig):
+        site = DictLoader(dict(report.templates))
+        if report.templates:
+            # The collector need not be root, and must not get to run code as whoever asks it.
+            from jinja2.sandbox import SandboxedEnvironment as make
+    environment = make(
         # A site's template can extend the one that it replaces, as `shipped/NAME`.
         loader=ChoiceLoader([PrefixLoader({"shipped": shipped}), site, shipped]),
         undefined=StrictUndefined,
@@ -66,4 +74,5 @@ def _environment(kind: str, style: Style, site_dir: str | None, zone: tzinfo | N
     environment.context_class = _Context
     environment.filters.update(filters_for(layout, zone))
     environment.globals.update(style=style, version=__version__, paragraph=layout.paragraph)
+    environment.globals.update(table_of=layout.table, row_of=layout.row)
     return environment

@@ -11,7 +11,7 @@ from jobgpu.analysis.findings.case import own_memory_bytes
 from jobgpu.analysis.history import Points, history, main_metric, of_own_share
 from jobgpu.analysis.names import device_name, nodes_of
 from jobgpu.model import units
-from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
+from jobgpu.model.assessment import Assessment, DeviceFigures, RunFigures
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.run import Run
 from jobgpu.model.units import listed, watts
@@ -23,7 +23,7 @@ _OUTLYING = 0.1
 _HISTORY_POINTS = 96
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class DeviceRow(Struct, frozen=True, kw_only=True):
     name: str
     gpu_util: str
     sm_active: str
@@ -33,8 +33,8 @@ class Row(Struct, frozen=True, kw_only=True):
     history: Points | None
 
 
-class Table(Struct, frozen=True, kw_only=True):
-    rows: list[Row]
+class DeviceTable(Struct, frozen=True, kw_only=True):
+    rows: list[DeviceRow]
     metric: str
     """What the rows' histories show."""
     spread: str | None
@@ -54,7 +54,7 @@ def memory_of(used_bytes: float | None, total_bytes: float | None) -> str:
     return f"{used:.{1 if 0 < used < 9.95 else 0}f}/{total_bytes / units.GIB:.0f} GiB"
 
 
-def device_table(assessment: Assessment, most: int) -> Table:
+def device_table(assessment: Assessment, most: int) -> DeviceTable:
     figures = assessment.figures
     metric = main_metric(figures)
     missing = set(figures.missing_nodes)  # the notes name these
@@ -62,7 +62,7 @@ def device_table(assessment: Assessment, most: int) -> Table:
     if len(devices) > most:
         devices, spread = _outliers(devices, metric)
     rows = [_row(device, assessment, metric) for device in devices]
-    return Table(rows=rows, metric=METRIC_NAMES[metric], spread=spread)
+    return DeviceTable(rows=rows, metric=METRIC_NAMES[metric], spread=spread)
 
 
 def _outliers(devices: list[DeviceFigures], metric: str) -> tuple[list[DeviceFigures], str]:
@@ -85,11 +85,11 @@ def _outliers(devices: list[DeviceFigures], metric: str) -> tuple[list[DeviceFig
     return [known[place] for place in sorted(places)], spread
 
 
-def _row(device: DeviceFigures, assessment: Assessment, metric: str) -> Row:
+def _row(device: DeviceFigures, assessment: Assessment, metric: str) -> DeviceRow:
     summary, run = device.summary, assessment.run
     doubts = {"estimated": device.estimated, "suspect": bool(summary.suspect)}
     power_w = summary.mean("power_w")
-    return Row(
+    return DeviceRow(
         name=device_name(device, assessment.figures),
         gpu_util=marked(device.gpu_util, **doubts),
         sm_active=marked(device.sm_active, **doubts),
@@ -139,14 +139,14 @@ def facts_of(assessment: Assessment) -> Iterator[tuple[str, str]]:
         yield "Source", sources
 
 
-def _energy(figures: Figures) -> str:
+def _energy(figures: RunFigures) -> str:
     text = units.energy(figures.energy_j) + energy_part(figures)
     if figures.energy_estimated:
         text = f"~{text}, an estimate: the card's energy times the job's share of it"
     return text
 
 
-def _now(figures: Figures) -> str | None:
+def _now(figures: RunFigures) -> str | None:
     states = [(d.summary, d.summary.lately) for d in figures.devices if d.summary.lately]
     if not states:
         return None

@@ -12,7 +12,10 @@ from jobgpu.model.breakdown import Breakdown
 from jobgpu.report import bars
 from jobgpu.report.escaping import Safe, markdown, printable
 from jobgpu.report.notes import energy_part
-from jobgpu.report.terminal import Style, clipped, width_of, wrapped
+from jobgpu.report.terminal import Style, aligned, clipped, width_of, wrapped
+
+# What users type cannot hold these, since `printable` spells them out.
+_TABLE, _CELL = "\x1e", "\x1f"
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,29 @@ class Layout:
     def paragraph(self, indent: int = 0, first: object = None, *, caller: Callable[[], str]) -> str:
         """`wrap` for the body of a `{% call paragraph() %}` block."""
         return Safe(self.wrap(Safe(caller()), indent, first) + "\n")
+
+    def table(self, sides: str, *titles: object, indent: int = 0, spare: Sequence[int] = ()) -> str:
+        """Begins a text table, which has every `row` up to the next table. See `aligned`."""
+        head = self.row(*(self.paint(title, "bold") for title in titles)) if titles else ""
+        return Safe(f"{_TABLE}{sides} {indent} {' '.join(map(str, spare))}{_TABLE}{head}")
+
+    def row(self, *cells: object) -> str:
+        """One line of the table that began last."""
+        return Safe("".join(_CELL + self.literal(cell) for cell in cells))
+
+    def with_tables(self, page: str) -> str:
+        """A finished page, with its tables laid out. Lines that are no rows stay as they are."""
+        parts, laid_out = ["", *page.split(_TABLE)], ""
+        for shape, text in zip(parts[::2], parts[1::2], strict=True):
+            sides, indent, *spare = shape.split() or ("", "0")
+            lines = (text.removeprefix("\n") if shape else text).split("\n")
+            rows = [line.split(_CELL)[1:] for line in lines if line.startswith(_CELL)]
+            table = aligned(rows, sides, self.style.width - int(indent), list(map(int, spare)))
+            laid_out += "\n".join(
+                " " * int(indent) + next(table) if line.startswith(_CELL) else line
+                for line in lines
+            )
+        return laid_out
 
     def bar(self, breakdown: Breakdown, width: int = 40) -> str:
         return Safe(bars.bar(breakdown, self.style, width))

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 
 from jobgpu.analysis.findings.explain import Explanation
 from jobgpu.analysis.names import device_name, nodes_of
-from jobgpu.model.assessment import Assessment, DeviceFigures, Use
+from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
 from jobgpu.model.metrics import METRICS, NO_DATA
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
@@ -105,7 +105,7 @@ def group_json(group: Group) -> dict[str, Any]:
     }
 
 
-def _use(use: Use) -> dict[str, Any]:
+def _use(use: Figures) -> dict[str, Any]:
     return {
         "gpu_hours": use.gpu_hours,
         "device_hours": use.device_hours,

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from jobgpu.analysis.findings.faults import is_fault
 from jobgpu.analysis.names import device_name, named
 from jobgpu.model import metrics
-from jobgpu.model.assessment import Assessment, DeviceFigures, Figures, Use
+from jobgpu.model.assessment import Assessment, DeviceFigures, Figures, RunFigures
 from jobgpu.model.reading import Incident
 from jobgpu.model.run import Run
 from jobgpu.model.units import duration, listed, percent, plural
@@ -45,7 +44,7 @@ def notes_on(assessment: Assessment) -> list[str]:
     ]
 
 
-def sources_of(figures: Figures) -> str | None:
+def sources_of(figures: RunFigures) -> str | None:
     """Such as `DCGM (90% of the readings) and NVML (10%)`."""
     seconds = Counter[str]()
     for device in figures.devices:
@@ -58,7 +57,7 @@ def sources_of(figures: Figures) -> str | None:
     return listed(names) if total else None
 
 
-def energy_part(use: Use) -> str:
+def energy_part(use: Figures) -> str:
     """What must follow a figure for energy that leaves out some of the time."""
     share = use.energy_gpu_hours / use.gpu_hours if use.energy_j and use.gpu_hours else 1.0
     return f", over {percent(share)} of the GPU-hours" if share < _NEARLY_ALL else ""
@@ -78,7 +77,7 @@ def _excuses(assessment: Assessment) -> Iterator[str]:
         yield f"An admin has excused {part}, so it does not count as wasted: {reasons}."
 
 
-def _gaps(run: Run, figures: Figures) -> Iterator[str]:
+def _gaps(run: Run, figures: RunFigures) -> Iterator[str]:
     if figures.missing_nodes:
         reported = list(dict.fromkeys(record.node for record in run.records))
         covers = f" This report covers {listed(reported, 8)}." if reported else ""
@@ -98,7 +97,7 @@ def _gaps(run: Run, figures: Figures) -> Iterator[str]:
         yield f"It was suspended for {duration(run.suspended_s)}, which only its energy includes."
 
 
-def _incidents(figures: Figures) -> Iterator[str]:
+def _incidents(figures: RunFigures) -> Iterator[str]:
     found = [(device, each) for device in figures.devices for each in device.summary.incidents]
     for device, incident in sorted(found, key=lambda pair: not pair[1].serious):
         when = duration(max(0.0, incident.at_s + device.offset_s))
@@ -108,12 +107,12 @@ def _incidents(figures: Figures) -> Iterator[str]:
 
 
 def _meaning(incident: Incident) -> str:
-    if incident.kind == "xid" and not is_fault(incident):
+    if incident.kind == "xid" and not incident.is_fault:
         return "That usually comes from the program, not from the card."
     return _INCIDENTS.get(incident.kind, "")
 
 
-def _stand_ins(figures: Figures) -> Iterator[str]:
+def _stand_ins(figures: RunFigures) -> Iterator[str]:
     measured = [device for device in figures.devices if device.breakdown.measured]
 
     def where(devices: list[DeviceFigures]) -> str:

@@ -1,4 +1,4 @@
-"""Rows as a text table, Markdown, CSV or JSON, a line at a time."""
+"""Rows as a text table, Markdown, CSV, JSON or Parquet, a line or a batch at a time."""
 
 import csv
 import io
@@ -6,21 +6,20 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import tzinfo
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from msgspec import Struct
 
+from jobgpu import JobgpuError
 from jobgpu.model import units
 from jobgpu.report.escaping import markdown, printable, printable_page
-from jobgpu.report.terminal import Style, clipped, width_of
+from jobgpu.report.terminal import Style, aligned, clipped
 
 Kind = Literal[
     "text", "id", "plain", "count", "number", "ratio", "money", "time", "bytes", "seconds", "flag"
 ]
-Row = Sequence[Any]
+Cells = Sequence[Any]
 
-_SIZING_ROWS = 1000
-_GAP = "  "
 _WORDS = ("text", "time", "flag")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _SHOWN: dict[Kind, Callable[[Any], str]] = {
@@ -49,15 +48,12 @@ class Column(Struct, frozen=True):
 
 def text_lines(
     columns: Sequence[Column],
-    rows: Iterable[Row],
+    rows: Iterable[Cells],
     style: Style,
     zone: tzinfo,
     spare: Sequence[str] = (),
 ) -> Iterator[str]:
-    """The first rows set the widths, so that any number can follow.
-
-    The `spare` columns are left out in turn until the table fits the style's width.
-    """
+    """A table for a terminal, without as many of the `spare` columns as it takes to fit."""
     mark = "…" if style.unicode else "~"
 
     def fitted(texts: Iterable[str]) -> list[str]:
@@ -68,26 +64,14 @@ def text_lines(
             for text, column in zip(texts, columns, strict=True)
         ]
 
-    lines = (fitted(_shown(columns, row, zone)) for row in rows)
-    first = [fitted(_titles(columns)), *islice(lines, _SIZING_ROWS)]
-    widths = [max(map(width_of, set(cells))) for cells in zip(*first, strict=True)]
-    kept = _fitting(columns, widths, spare, style.width)
-    for number, cells in enumerate(chain(first, lines)):
-        line = _GAP.join(_padded(cells[n], widths[n], columns[n]) for n in kept).rstrip()
-        yield (line if number else style.paint(line, "bold")) + "\n"
+    titles = [style.paint(title, "bold") for title in fitted(_titles(columns))]
+    cells = chain([titles], (fitted(_shown(columns, row, zone)) for row in rows))
+    sides = "".join("<" if column.kind in _WORDS else ">" for column in columns)
+    places = [n for name in spare for n, column in enumerate(columns) if column.name == name]
+    return (f"{line}\n" for line in aligned(cells, sides, style.width, places))
 
 
-def _fitting(
-    columns: Sequence[Column], widths: Sequence[int], spare: Sequence[str], room: int
-) -> list[int]:
-    kept = list(range(len(columns)))
-    for name in spare:
-        if sum(widths[place] + len(_GAP) for place in kept) - len(_GAP) > room:
-            kept = [place for place in kept if columns[place].name != name]
-    return kept
-
-
-def markdown_lines(columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo) -> Iterator[str]:
+def markdown_lines(columns: Sequence[Column], rows: Iterable[Cells], zone: tzinfo) -> Iterator[str]:
     def line(texts: Iterable[str]) -> str:
         return f"| {' | '.join(texts)} |\n"
 
@@ -97,7 +81,7 @@ def markdown_lines(columns: Sequence[Column], rows: Iterable[Row], zone: tzinfo)
         yield line(map(markdown, _shown(columns, row, zone)))
 
 
-def csv_lines(columns: Sequence[Column], rows: Iterable[Row]) -> Iterator[str]:
+def csv_lines(columns: Sequence[Column], rows: Iterable[Cells]) -> Iterator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     for row in chain([[column.name for column in columns]], _with_iso_times(columns, rows)):
@@ -108,7 +92,7 @@ def csv_lines(columns: Sequence[Column], rows: Iterable[Row]) -> Iterator[str]:
 
 
 def json_objects(
-    columns: Sequence[Column], rows: Iterable[Row], *, nested: bool = True
+    columns: Sequence[Column], rows: Iterable[Cells], *, nested: bool = True
 ) -> Iterator[dict[str, Any]]:
     names = [column.name for column in columns]
     dotted = [name for name in names if nested and "." in name]
@@ -135,7 +119,7 @@ def _cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _with_iso_times(columns: Sequence[Column], rows: Iterable[Row]) -> Iterator[Row]:
+def _with_iso_times(columns: Sequence[Column], rows: Iterable[Cells]) -> Iterator[Cells]:
     places = [place for place, column in enumerate(columns) if column.kind == "time"]
     for row in map(list, rows):
         for place in places:
@@ -147,7 +131,7 @@ def _titles(columns: Sequence[Column]) -> list[str]:
     return [column.title or column.name for column in columns]
 
 
-def _shown(columns: Sequence[Column], row: Row, zone: tzinfo) -> Iterator[str]:
+def _shown(columns: Sequence[Column], row: Cells, zone: tzinfo) -> Iterator[str]:
     for column, value in zip(columns, row, strict=True):
         if value is None:
             yield "-" if column.kind in _WORDS else units.UNKNOWN
@@ -159,6 +143,33 @@ def _shown(columns: Sequence[Column], row: Row, zone: tzinfo) -> Iterator[str]:
             yield _SHOWN[column.kind](value)
 
 
-def _padded(text: str, width: int, column: Column) -> str:
-    width += 0 if text.isascii() else len(text) - width_of(text)
-    return text.ljust(width) if column.kind in _WORDS else text.rjust(width)
+_BATCH_ROWS = 20_000
+
+
+def write_parquet(columns: Sequence[Column], rows: Iterable[Cells], file: BinaryIO) -> None:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise JobgpuError("Parquet needs pyarrow: pip install 'jobgpu[parquet]'") from None
+    types: dict[Kind, Any] = dict.fromkeys(("id", "count", "bytes"), pyarrow.int64())
+    types |= {"text": pyarrow.string(), "flag": pyarrow.bool_()}
+    types["time"] = pyarrow.timestamp("ms", "UTC")
+    schema = pyarrow.schema((c.name, types.get(c.kind, pyarrow.float64())) for c in columns)
+    rows = iter(rows)
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            arrays = list(map(_values, columns, zip(*batch, strict=True)))
+            writer.write_batch(pyarrow.record_batch(arrays, schema=schema))
+
+
+def _values(column: Column, values: Sequence[Any]) -> Sequence[Any]:
+    if column.kind == "time":
+        return [None if value is None else round(value * 1000) for value in values]
+    if column.kind == "text":
+        return [None if value is None else str(value) for value in values]
+    whole = column.kind in ("id", "count", "bytes", "flag")
+    for value in values:  # pyarrow would cut a fraction off without a word
+        if value is not None and not isinstance(value, int if whole else int | float):
+            raise JobgpuError(f"the column {column.name} has values of several types: CAST it")
+    return values

@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 from typing import TextIO
 
 from msgspec import Struct
@@ -19,6 +21,8 @@ _CODES = {
     "magenta": "35",
     "cyan": "36",
 }
+_SIZING_ROWS = 1000
+_GAP = "  "
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -51,7 +55,8 @@ def terminal_style(stream: TextIO | None = None) -> Style:
 
 def width_of(text: str) -> int:
     """In a terminal's columns."""
-    text = _COLOUR.sub("", text)
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     return len(text) if text.isascii() else sum(map(_columns, text))
 
 
@@ -80,3 +85,28 @@ def wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
             line, gap = rest, ""
         line, gap = line + gap + word, " "
     return "\n".join([*lines, line])
+
+
+def aligned(
+    rows: Iterable[Sequence[str]], sides: str, room: int, spare: Sequence[int] = ()
+) -> Iterator[str]:
+    """The lines of a table. Every text table is laid out here.
+
+    `sides` has a `<` or a `>` for each column, and a row may lack its last cells. The first rows
+    set the widths, so that any number can follow. The `spare` columns are left out in turn until
+    the table fits the room.
+    """
+    rows = iter(rows)
+    first = list(islice(rows, _SIZING_ROWS))
+    widths = [max(map(width_of, set(cells))) for cells in zip_longest(*first, fillvalue="")]
+    kept = [place for place, width in enumerate(widths) if width]
+    for place in spare:
+        if sum(widths[n] + len(_GAP) for n in kept) - len(_GAP) > room and place in kept:
+            kept.remove(place)
+    for cells in chain(first, rows):
+        padded = []
+        for n in kept:
+            text = cells[n] if n < len(cells) else ""
+            space = " " * (widths[n] - width_of(text))
+            padded.append(space + text if sides[n : n + 1] == ">" else text + space)
+        yield _GAP.join(padded).rstrip()

@@ -16,7 +16,7 @@ _FRAME_LINES = 6
 _FIGURES_WIDTH = 63
 
 
-class Entry(Struct, frozen=True):
+class ShownJob(Struct, frozen=True):
     job: LiveJob
     devices: list[LiveDevice]
     """All of them, or of a large job the least busy."""
@@ -40,10 +40,10 @@ def render_top(
                 "items": to_builtins(running.jobs),
             }
         )
-    entries: list[Entry] = []
+    entries: list[ShownJob] = []
     lines = _FRAME_LINES
     for job in running.jobs:
-        entry = Entry(job, _least_busy(job.devices))
+        entry = ShownJob(job, _least_busy(job.devices))
         lines += entry.lines
         if height and lines > height and entries:
             break

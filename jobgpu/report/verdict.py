@@ -6,12 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jobgpu.analysis.figures import HOUR_S
 from jobgpu.analysis.findings import title_of
 from jobgpu.analysis.findings.case import Case
 from jobgpu.config.findings import FindingsConfig
-from jobgpu.model.assessment import Finding, Use
-from jobgpu.model.units import duration, gpu_time, number, percent, time_unit
+from jobgpu.model.assessment import Figures, Finding
+from jobgpu.model.units import HOUR_S, duration, gpu_time, number, percent, time_unit
 from jobgpu.queries.groups import Group
 
 _GOOD = {"sm_active": 0.6, "gpu_util": 0.75}
@@ -39,8 +38,8 @@ def verdict_on(case: Case, findings: Sequence[Finding]) -> Verdict:
         return Verdict(tone="none", headline=f"This job has no readings{when}.", detail=_UNKNOWN)
     if found := _by_finding(figures, findings):
         return found
-    if case.excuse:
-        why = case.excuse.replace("it ran", "it has run") if case.running else case.excuse
+    if case.not_judged:
+        why = case.not_judged.replace("it ran", "it has run") if case.running else case.not_judged
         return Verdict(tone="none", headline=f"Not judged, as {why}.", detail=_measured(figures))
     if not case.working and not case.idle:
         reasons = " and ".join(sorted({reason for _, reason in case.unjudged})[:2])
@@ -68,7 +67,7 @@ def verdict_on_group(group: Group, settings: FindingsConfig) -> Verdict:
     return _by_figures(use, [each.finding for each in group.findings], whole=whole)
 
 
-def _by_finding(use: Use, findings: Sequence[Finding]) -> Verdict | None:
+def _by_finding(use: Figures, findings: Sequence[Finding]) -> Verdict | None:
     serious = [finding for finding in findings if finding.severity != "info"]
     if not serious:
         return None
@@ -87,7 +86,7 @@ def _by_finding(use: Use, findings: Sequence[Finding]) -> Verdict | None:
     return Verdict(tone=first.severity, headline=headline, detail=detail, next_step=_step(first))
 
 
-def _by_figures(use: Use, findings: Sequence[Finding], *, whole: bool) -> Verdict:
+def _by_figures(use: Figures, findings: Sequence[Finding], *, whole: bool) -> Verdict:
     """With nothing above information to report."""
     basis, efficiency = use.efficiency_basis, use.efficiency
     good = basis is not None and efficiency is not None and efficiency >= _GOOD[basis]
@@ -112,7 +111,7 @@ def _by_figures(use: Use, findings: Sequence[Finding], *, whole: bool) -> Verdic
     return Verdict(tone="info", headline=headline, detail=detail, next_step=step)
 
 
-def _measured(use: Use) -> str:
+def _measured(use: Figures) -> str:
     time = "of the time" if (use.coverage or 0) >= _WELL_COVERED else "of the measured time"
     if use.efficiency_basis == "sm_active":
         return f"The GPU cores worked {percent(use.efficiency)} {time}."

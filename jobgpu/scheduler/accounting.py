@@ -25,7 +25,7 @@ _SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/loc
 _log = logging.getLogger(__name__)
 
 
-class Source(Protocol):
+class AccountingSource(Protocol):
     def ended(self, since: float, until: float) -> list[Accounted]:
         """The runs that ended in that time, without what only their steps know."""
 
@@ -39,7 +39,7 @@ class Accounting:
     def __init__(self, config: SlurmConfig, cluster: str | None = None) -> None:
         self.config = config
         self.cluster = cluster
-        self.source: Source = Sacct(config, cluster)
+        self.source: AccountingSource = Sacct(config, cluster)
         if config.accounting == "controller":
             self.source = Controller(config)
         elif config.accounting == "pyslurm" or (config.accounting == "auto" and is_installed()):
@@ -52,7 +52,7 @@ class Accounting:
         found = self._ask(lambda source: source.runs_of(job_ids, steps=steps))
         return [with_shares(job, self._units_per_gpu) for job in found]
 
-    def _ask(self, question: Callable[[Source], list[Accounted]]) -> list[Accounted]:
+    def _ask(self, question: Callable[[AccountingSource], list[Accounted]]) -> list[Accounted]:
         try:
             jobs = question(self.source)
         except (NoAccounting, PyslurmFailed) as error:

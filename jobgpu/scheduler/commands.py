@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 
+from jobgpu import JobgpuError
 from jobgpu.config.slurm import SlurmConfig
-from jobgpu.errors import JobgpuError
 
 _USUAL_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin")
 

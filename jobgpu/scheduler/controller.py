@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.run import Run
 from jobgpu.scheduler.commands import SlurmError, run_slurm
-from jobgpu.scheduler.rows import Accounted, Row, accounted
+from jobgpu.scheduler.rows import Accounted, SlurmRow, accounted
 from jobgpu.scheduler.sacct import EPOCH_TIMES, new_delimiter, report_unreadable, split_rows
 from jobgpu.scheduler.tres import SHARED, parse_tres, requested_tres
 
@@ -83,7 +83,7 @@ def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, s
 
 def queue_rows(
     config: SlurmConfig, fields: Mapping[str, str], *options: str, timeout_s: float = 30
-) -> list[Row]:
+) -> list[SlurmRow]:
     """`fields` has squeue's names by those wanted in a row. A forgotten job has no row."""
     delimiter = new_delimiter()
     layout = ",".join(f"{field}:0{delimiter}" for field in fields.values())
@@ -109,7 +109,7 @@ def _ask(config: SlurmConfig, *options: str) -> list[Accounted]:
     return jobs
 
 
-def _completed(job: Accounted, row: Row, asked_at: float) -> Run:
+def _completed(job: Accounted, row: SlurmRow, asked_at: float) -> Run:
     run = replace(job.run, restart_count=int(row["restarts"]), interactive=row["batch"] == "0")
     if run.end is not None or job.elapsed_s is None or run.state == "COMPLETING":
         return run
@@ -117,7 +117,7 @@ def _completed(job: Accounted, row: Row, asked_at: float) -> Run:
     return replace(run, suspended_s=max(0.0, int(asked_at) - run.start - job.elapsed_s))
 
 
-def _as_sacct(row: Row) -> Row:
+def _as_sacct(row: SlurmRow) -> SlurmRow:
     changed = dict(row)
     if row["state"] == "COMPLETING":  # squeue then lists only the nodes that are still in an epilog
         changed["nodelist"] = ""

@@ -8,9 +8,10 @@ from itertools import combinations_with_replacement, dropwhile, islice
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
+from jobgpu.model.job_id import read_job_id
 from jobgpu.scheduler import values
-from jobgpu.scheduler.rows import Row, state_of
+from jobgpu.scheduler.rows import SlurmRow, state_of
 from jobgpu.scheduler.tres import parse_tres
 
 HOW_TO_SAVE = (
@@ -27,8 +28,8 @@ _FREE_TEXT = (
     *("stdin", "admincomment", "systemcomment", "licenses", "wckey", "container"),
 )
 _CHECKS: dict[str, Callable[[str], object]] = {
-    "jobid": values.job_name,
-    "jobidraw": values.job_name,
+    "jobid": read_job_id,
+    "jobidraw": read_job_id,
     "state": state_of,
     "alloctres": parse_tres,
     "elapsed": values.duration_s,
@@ -40,12 +41,12 @@ _STEP = re.compile(r"[\d_+]+\.\w+")
 _DELIMITER = re.compile(r"[^\w\s\"%]+|\t")
 
 
-class Line(Struct, frozen=True):
+class DumpLine(Struct, frozen=True):
     """A row, or the reason why the text at this line is none."""
 
     number: int
     text: str
-    row: Row | None
+    row: SlurmRow | None
     problem: str = ""
     is_step: bool = False
     """Set for a damaged row whose id can still be read, and is a step's."""
@@ -62,13 +63,13 @@ def column_name(text: str) -> str:
     return re.sub(r"%.*|[\s_\"]", "", text).lower()
 
 
-def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[Line]:
+def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[DumpLine]:
     """`columns` are for a dump with no header."""
     lines = enumerate((line.rstrip("\r\n") for line in text), 1)
     first = list(islice(dropwhile(lambda pair: not pair[1].strip(), lines), _MAX_TITLE_LINES))
     layout, before = _layout([line for _, line in first], columns)
     waiting = deque(first[before:])
-    held: Line | None = None
+    held: DumpLine | None = None
     for number, line in _drain(waiting, lines):
         if layout.is_filler(line):
             continue
@@ -118,7 +119,7 @@ class _Layout:
         alone = len(fields) == 1 and self.names[-1] == "admincomment"
         return typed and not alone and not fields[0][:1].isdigit()
 
-    def row(self, fields: list[str]) -> Row:
+    def row(self, fields: list[str]) -> SlurmRow:
         """Surplus fields belong to the columns that users type. Raises ValueError."""
         surplus = len(fields) - len(self.names)
         if surplus > 0 and not any(fields[-surplus:]):  # --parsable ends rows with the delimiter
@@ -136,7 +137,9 @@ class _Layout:
             raise ValueError(f"it has {len(fields)} fields for {len(self.names)} columns{hint}")
         return rows[0]
 
-    def _possible(self, fields: list[str], guesses: Iterable[tuple[int, ...]]) -> Iterator[Row]:
+    def _possible(
+        self, fields: list[str], guesses: Iterable[tuple[int, ...]]
+    ) -> Iterator[SlurmRow]:
         for owners in guesses:
             joined = list(fields)
             for index in sorted(owners):
@@ -146,7 +149,7 @@ class _Layout:
             except ValueError:
                 continue
 
-    def _checked(self, fields: list[str]) -> Row:
+    def _checked(self, fields: list[str]) -> SlurmRow:
         row = dict(zip(self.names, map(str.strip, fields), strict=True))
         for name, check in _CHECKS.items():
             if name in row:
@@ -164,7 +167,7 @@ def _drain(waiting: deque[Numbered], lines: Iterator[Numbered]) -> Iterator[Numb
 
 def _row_at(
     layout: _Layout, number: int, line: str, waiting: deque[Numbered], lines: Iterator[Numbered]
-) -> Line:
+) -> DumpLine:
     """A short line takes in the following ones, and gives them back if that makes no row."""
     taken: list[Numbered] = []
     text = line
@@ -183,13 +186,13 @@ def _row_at(
     return _attempt(layout, number, line)
 
 
-def _attempt(layout: _Layout, number: int, text: str) -> Line:
+def _attempt(layout: _Layout, number: int, text: str) -> DumpLine:
     fields = layout.split(text)
     try:
-        return Line(number, text, layout.row(fields))
+        return DumpLine(number, text, layout.row(fields))
     except ValueError as error:
         job = dict(zip(layout.names, fields, strict=False)).get("jobid", "")
-        return Line(number, text, None, str(error), bool(_STEP.fullmatch(job)))
+        return DumpLine(number, text, None, str(error), bool(_STEP.fullmatch(job)))
 
 
 def _layout(first: list[str], columns: Sequence[str]) -> tuple[_Layout, int]:

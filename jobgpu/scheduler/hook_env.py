@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 
 
 class HookJob(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.scheduler.controller import queue_rows
-from jobgpu.scheduler.rows import Row
+from jobgpu.scheduler.rows import SlurmRow
 
 NO_TASK = 0xFFFFFFFE
 """Slurm's NO_VAL, which `%a` prints for a job that is in no array."""
@@ -59,7 +59,7 @@ def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) ->
     return next((_launch(row, user) for row in rows if row["jobid"] == str(job_id)), None)
 
 
-def _launch(row: Row, user: str) -> Launch:
+def _launch(row: SlurmRow, user: str) -> Launch:
     in_array = row["arraytaskid"].isdecimal()
     return Launch(
         job_id=int(row["jobid"]),

@@ -7,23 +7,15 @@ from datetime import tzinfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobgpu.model.job_id import PrintedJob, read_job_id
 from jobgpu.model.run import Run
 from jobgpu.scheduler import hostlist
 from jobgpu.scheduler.tres import gres_by_type, parse_tres, shared_units
-from jobgpu.scheduler.values import (
-    JobName,
-    allocated_bytes,
-    count,
-    duration_s,
-    is_nothing,
-    job_name,
-    moment,
-)
+from jobgpu.scheduler.values import allocated_bytes, count, duration_s, is_nothing, moment
 
-Row = Mapping[str, str]
+SlurmRow = Mapping[str, str]
 
 LIVE_STATES = frozenset({"RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STAGE_OUT"})
-MAY_RUN_AGAIN = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING"})
 _STATE = re.compile(r"([A-Z_]+)\+?(?: BY \d+)?")
 _SUBMITTERS = {"sbatch": False, "srun": True, "salloc": True}
 
@@ -45,8 +37,8 @@ class Accounted(Struct, frozen=True, kw_only=True):
         return bool(self.run.gpus or self.shared_units)
 
 
-def name_of(row: Row) -> JobName:
-    return job_name(row["jobid"] if "jobid" in row else row["jobidraw"])
+def name_of(row: SlurmRow) -> PrintedJob:
+    return read_job_id(row["jobid"] if "jobid" in row else row["jobidraw"])
 
 
 def state_of(text: str) -> str | None:
@@ -60,7 +52,7 @@ def is_interactive(submit_line: str) -> bool | None:
     return _SUBMITTERS.get(submit_line.partition(" ")[0].rpartition("/")[2])
 
 
-def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted | None:
+def accounted(row: SlurmRow, cluster: str, zone: tzinfo | None = None) -> Accounted | None:
     """Of a job's row. None if the job never held an allocation. Raises ValueError."""
     # If a job ends before slurmdbd has heard of its start, a stub stands in for a few seconds.
     stub = (row.get("jobname"), row.get("timelimitraw")) == ("allocation", "")
@@ -82,7 +74,7 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
     run = Run(
         cluster=_text(row, "cluster") or cluster,
         # Components of a het job have consecutive ids, but a task's is not to be guessed.
-        job_id=job_name(raw_id).number if raw_id else name.number + (name.het_offset or 0),
+        job_id=read_job_id(raw_id).job_id if raw_id else name.job_id + (name.het_offset or 0),
         start=start,
         end=end,
         # For a uid that it cannot look up, Slurm prints "nobody" or the number.
@@ -94,9 +86,9 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
         name=row.get("jobname") or None,
         state=state,
         exit_code=_text(row, "exitcode") if end else None,
-        array_job_id=None if name.array_task_id is None else name.number,
+        array_job_id=None if name.array_task_id is None else name.job_id,
         array_task_id=name.array_task_id,
-        het_job_id=None if name.het_offset is None else name.number,
+        het_job_id=None if name.het_offset is None else name.job_id,
         het_offset=name.het_offset,
         interactive=is_interactive(row.get("submitline", "")),
         suspended_s=suspended_s,
@@ -118,7 +110,7 @@ def accounted(row: Row, cluster: str, zone: tzinfo | None = None) -> Accounted |
     )
 
 
-def with_step(job: Accounted, step: Row) -> Accounted:
+def with_step(job: Accounted, step: SlurmRow) -> Accounted:
     """Only steps know the memory in use. The job's peak is that of its largest step."""
     total = count(parse_tres(step.get("tresusageintot", "")).get("mem", ""))
     largest_task = count(step.get("maxrss", "")) or 0
@@ -132,13 +124,13 @@ def with_step(job: Accounted, step: Row) -> Accounted:
     return replace(job, run=run, provisional=job.provisional or running)
 
 
-def is_step_of(job: Accounted, step: Row) -> bool:
-    number = job_name(step.get("jobidraw") or step["jobid"]).number
+def is_step_of(job: Accounted, step: SlurmRow) -> bool:
+    number = read_job_id(step.get("jobidraw") or step["jobid"]).job_id
     return number in (job.run.job_id, job.run.het_job_id)
 
 
 def _times(
-    row: Row, state: str | None, zone: tzinfo | None
+    row: SlurmRow, state: str | None, zone: tzinfo | None
 ) -> tuple[float | None, float | None, float, float | None]:
     """Start, end, suspended and elapsed time. Elapsed time wins: no change of clocks affects it."""
     start, end = (moment(row.get(name, ""), zone) for name in ("start", "end"))
@@ -164,19 +156,19 @@ def _times(
     return start, end, end - start - elapsed_s, elapsed_s
 
 
-def _time_limit_s(row: Row) -> float | None:
+def _time_limit_s(row: SlurmRow) -> float | None:
     minutes = count(row.get("timelimitraw", ""))
     return duration_s(row.get("timelimit", "")) if minutes is None else minutes * 60.0
 
 
-def _cpu_time_s(row: Row) -> float | None:
+def _cpu_time_s(row: SlurmRow) -> float | None:
     """`sacct -X` prints 0 for every job, so 0 is unknown."""
     names = ("totalcpu",) if "totalcpu" in row else ("usercpu", "systemcpu")
     return sum(duration_s(row.get(name, "")) or 0.0 for name in names) or None
 
 
 def _memory_bytes(
-    row: Row, tres: dict[str, str], node_count: int | None, cpus: int | None
+    row: SlurmRow, tres: dict[str, str], node_count: int | None, cpus: int | None
 ) -> int | None:
     """Before 21.08 a request is for each node (`64Gn`) or each CPU (`4Gc`)."""
     if allocated := allocated_bytes(tres.get("mem", "")):
@@ -186,9 +178,9 @@ def _memory_bytes(
     return (allocated_bytes(request) or 0) * (times or 0) or None
 
 
-def _first(row: Row, *names: str) -> str:
+def _first(row: SlurmRow, *names: str) -> str:
     return next((row[name] for name in names if row.get(name)), "")
 
 
-def _text(row: Row, name: str) -> str | None:
+def _text(row: SlurmRow, name: str) -> str | None:
     return None if row.get(name, "") in ("", "(null)") else row[name]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.scheduler.commands import SlurmError, run_slurm
-from jobgpu.scheduler.rows import Accounted, Row, accounted, is_step_of, name_of, with_step
+from jobgpu.scheduler.rows import Accounted, SlurmRow, accounted, is_step_of, name_of, with_step
 
 # Every Slurm from 21.08 on has all of these.
 _COLUMNS = (
@@ -44,7 +44,7 @@ class Sacct:
         wanted = set(job_ids)
         return [job for job in found if job.run.job_id in wanted]
 
-    def rows(self, *options: str) -> list[Row]:
+    def rows(self, *options: str) -> list[SlurmRow]:
         delimiter = new_delimiter()
         arguments = [
             *("--allusers", "--duplicates", "--noheader", "--noconvert", "--parsable"),
@@ -79,7 +79,7 @@ class Sacct:
         return jobs
 
 
-def report_unreadable(command: str, row: Row, error: ValueError) -> None:
+def report_unreadable(command: str, row: SlurmRow, error: ValueError) -> None:
     """One odd row must not hold up all the others."""
     logging.getLogger(__name__).warning("%s: job %r is left out: %s", command, row["jobid"], error)
 
@@ -89,7 +89,7 @@ def new_delimiter() -> str:
     return f"<{secrets.token_hex(6)}>"
 
 
-def split_rows(text: str, delimiter: str, columns: Sequence[str]) -> Iterator[Row]:
+def split_rows(text: str, delimiter: str, columns: Sequence[str]) -> Iterator[SlurmRow]:
     """Of output in which every field, the last too, is followed by the delimiter."""
     fields = text.split(delimiter)[:-1]
     if len(fields) % len(columns):

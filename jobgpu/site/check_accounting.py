@@ -1,11 +1,11 @@
 """Doctor's checks of what the collector needs from Slurm's accounting."""
 
-import os
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from jobgpu.client.home import is_home
 from jobgpu.config import Config
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.scheduler import js1
@@ -18,7 +18,7 @@ _TIMEOUT_S = 10
 
 
 def checks(config: Config) -> Iterator[Check]:
-    collects = config.deliver_to == "local" or os.path.exists(config.database)
+    collects = config.deliver_to == "local" or is_home(config)
     slurm = replace(config.slurm, timeout_s=_TIMEOUT_S)
     if not collects or slurm.accounting in ("off", "controller"):
         return

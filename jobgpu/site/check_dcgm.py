@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from jobgpu.config import Config
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import find_bindings, load_bindings
 from jobgpu.gpu.dcgm.connection import MAX_LIMIT, MODULE_NOT_LOADED, Connection, EngineError
 from jobgpu.gpu.dcgm.topology import Place, read_instances, read_places

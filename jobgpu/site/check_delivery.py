@@ -8,18 +8,18 @@ from concurrent.futures import Future
 from pathlib import Path
 from threading import Thread
 
-from jobgpu.collector.address import collector_url, host_and_port, socket_path
-from jobgpu.collector.auth import read_token
-from jobgpu.collector.munge import MungeUnavailable
-from jobgpu.collector.receipt import Status
-from jobgpu.collector.remote import call_socket, call_url
-from jobgpu.collector.spool import REJECTED, waiting_records
+from jobgpu import JobgpuError
+from jobgpu.client.address import collector_url, host_and_port, socket_path
+from jobgpu.client.auth import read_token
+from jobgpu.client.home import is_home
+from jobgpu.client.munge import MungeUnavailable
+from jobgpu.client.remote import call_socket, call_url
 from jobgpu.config import Config, config_path
-from jobgpu.errors import JobgpuError
-from jobgpu.model.record import VERSION
+from jobgpu.model.record import VERSION, Status
 from jobgpu.model.units import duration, plural
 from jobgpu.node.outbox import MAX_OUTBOX_RECORDS
 from jobgpu.site.check import Check
+from jobgpu.system.spool import REJECTED, waiting_records
 
 _OVERDUE_AFTER_S = 600
 _MOUNT_TIMEOUT_S = 10
@@ -30,8 +30,11 @@ def checks(config: Config) -> Iterator[Check]:
         yield _collector(config, url)
     if config.deliver_to.startswith("/"):
         yield from _shared_folder_in_time(Path(config.deliver_to))
-    if os.path.exists(config.database):
+    if os.path.exists(config.database) and is_home(config):
         yield _socket(config)
+    elif os.access(config.database, os.R_OK):
+        message = f"{config.database} is not used, since the collector is elsewhere"
+        yield Check("Database", "warning", message, "remove it, unless its old jobs are wanted")
     for outbox in sorted(Path(config.state_dir).glob("*/outbox")):
         yield from _backlog(f"Outbox of {outbox.parent.name}", outbox, "read the agent's log")
     yield from _permissions(config)

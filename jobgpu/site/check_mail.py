@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.errors import JobgpuError
 from jobgpu.mail.addresses import AddressBook
 from jobgpu.mail.spool import is_neglected, spool_of
 from jobgpu.mail.transport import Smtp
@@ -18,7 +18,7 @@ from jobgpu.model.units import duration, plural
 from jobgpu.scheduler.commands import SlurmError, run_slurm
 from jobgpu.site.check import Check
 from jobgpu.store.database import open_database
-from jobgpu.store.mail import count_unsent
+from jobgpu.store.letters import count_unsent
 
 _SLOW_QUEUE_S = 3600
 _NEWS_FOR_S = 14 * 86400

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jobgpu.config import Config
+from jobgpu.scheduler.admin import slurm_settings
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.scheduler.settings import slurm_settings
 from jobgpu.site.check import Check
 from jobgpu.site.install import hook_log, is_ours, rendered_hooks
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jobgpu.config import load_config
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
+from jobgpu.analysis.findings import unknown_settings
+from jobgpu.config import Config, load_config
 from jobgpu.site import (
     check_accounting,
     check_dcgm,
     check_delivery,
-    check_findings,
     check_gpus,
     check_mail,
     check_slurm,
@@ -31,7 +31,7 @@ def examine(settings: Path, node: str) -> Iterator[Check]:
         "DCGM": lambda: check_dcgm.checks(config),
         "Accounting": lambda: check_accounting.checks(config),
         "Delivery": lambda: check_delivery.checks(config),
-        "Findings": lambda: check_findings.checks(config),
+        "Findings": lambda: _findings_checks(config),
         "Mail": lambda: check_mail.checks(config),
     }
     for subject, checks in parts.items():
@@ -39,3 +39,12 @@ def examine(settings: Path, node: str) -> Iterator[Check]:
             yield from checks()
         except (JobgpuError, OSError) as error:
             yield Check(subject, "fault", str(error), "mend that, and run this again as root")
+
+
+def _findings_checks(config: Config) -> Iterator[Check]:
+    for problem in unknown_settings(config.findings):
+        yield Check("Findings", "fault", problem, "correct the name under [findings.rules]")
+    folder = config.report.templates_dir
+    if folder and not Path(folder).is_dir():
+        message = f"{folder} is no folder here, so the shipped templates are used"
+        yield Check("Templates", "warning", message, "correct templates_dir under [report]")

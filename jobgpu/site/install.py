@@ -8,12 +8,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from jobgpu import JobgpuError
 from jobgpu.config import DEFAULT_PATH, Config, load_config
-from jobgpu.errors import JobgpuError
-from jobgpu.files import write_atomically
 from jobgpu.node import hook
-from jobgpu.resources import SLURM_DIR
 from jobgpu.scheduler.commands import SlurmError, find_command
+from jobgpu.system.files import SLURM_DIR, write_atomically
 
 HOOKS = ("prolog", "epilog", "mailprog")
 _MARK = "jobgpu install"

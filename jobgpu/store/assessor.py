@@ -1,15 +1,87 @@
+"""What assessing a run needs besides the run: the site's kinds of device, and its excuses."""
+
+import zlib
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
+
+from jobgpu import __version__
 from jobgpu.analysis.assess import assess
+from jobgpu.analysis.excuses import Excuse
+from jobgpu.analysis.findings import RULES
 from jobgpu.config import Config
-from jobgpu.model.assessment import Assessment
+from jobgpu.model.assessment import Assessment, Offer
+from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.store.database import Database
-from jobgpu.store.excuses import load_excuses
-from jobgpu.store.offers import load_offers
 
 
 def assessor(db: Database, config: Config) -> Callable[[Run], Assessment]:
     """`assess`, with the devices that the site offers and the excuses that its admins have made."""
     return partial(assess, config=config, offers=load_offers(db), excuses=load_excuses(db))
+
+
+def basis_of(db: Database, config: Config) -> int:
+    """A fingerprint of the rules, settings and offers, which is stored with each run's figures.
+
+    Excuses are no part of it, since making or removing one renews its runs at once.
+    """
+    rules = [(rule.id, rule.thresholds) for rule in RULES.values()]
+    made_by = (__version__, rules, config.findings, config.agent.allow_profiling, load_offers(db))
+    return zlib.crc32(msgspec.json.encode(made_by, order="deterministic")) + 1
+
+
+def load_excuses(db: Database) -> list[Excuse]:
+    return [
+        msgspec.structs.replace(msgspec.json.decode(body, type=Excuse), id=number)
+        for number, body in db.execute("SELECT id, body FROM excuses ORDER BY id")
+    ]
+
+
+def insert_excuse(db: Database, excuse: Excuse) -> Excuse:
+    """The runs that it covers are to be touched in the same change."""
+    body = msgspec.json.encode(excuse).decode()
+    number = db.execute("INSERT INTO excuses (body) VALUES (?)", [body]).lastrowid
+    return msgspec.structs.replace(excuse, id=number)
+
+
+def delete_excuse(db: Database, number: int) -> None:
+    db.execute("DELETE FROM excuses WHERE id = ?", [number])
+
+
+_FORGOTTEN_AFTER_S = 90 * 86400
+
+
+def note_offers(db: Database, record: Record) -> None:
+    kinds = {summary.gres_type: summary.device for summary in record.summaries}
+    for gres_type, device in kinds.items():
+        if gres_type and device.memory_total_bytes:
+            profile = device.mig.profile if device.mig else None
+            where = [record.cluster, gres_type, record.partition or ""]
+            db.execute(
+                """INSERT INTO offers (cluster, gres_type, partition, model, mig_profile,
+                                       memory_total_bytes, share, last_seen)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+                   ON CONFLICT (cluster, gres_type, partition)
+                   DO UPDATE SET last_seen = max(last_seen, excluded.last_seen)""",
+                [
+                    *where,
+                    device.model,
+                    profile,
+                    device.memory_total_bytes,
+                    device.share,
+                    record.end,
+                ],
+            )
+
+
+def load_offers(db: Database) -> list[Offer]:
+    rows = db.query(
+        """SELECT cluster, gres_type, nullif(partition, '') AS partition, model, mig_profile,
+                  memory_total_bytes, share
+           FROM offers WHERE last_seen > (SELECT max(last_seen) FROM offers) - ?
+           ORDER BY cluster, gres_type, partition""",
+        [_FORGOTTEN_AFTER_S],
+    )
+    return [Offer(**row) for row in rows]

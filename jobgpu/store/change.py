@@ -1,5 +1,7 @@
 """A change to runs, after which all that is derived from them is right again."""
 
+import math
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -7,15 +9,20 @@ import msgspec
 
 from jobgpu.config import Config
 from jobgpu.model.run import Run
-from jobgpu.store.assessor import assessor
-from jobgpu.store.database import Database, transaction
-from jobgpu.store.figures import add_up_kinds, delete_figures, insert_figures
-from jobgpu.store.periods import move_to_site_zone
-from jobgpu.store.runs import load_run
+from jobgpu.store.assessor import assessor, basis_of
+from jobgpu.store.database import Database, read_mark, transaction, write_mark
+from jobgpu.store.runs.rows import load_run
 from jobgpu.store.select import Condition
-from jobgpu.store.totals import add_to_totals, clear_totals, retract_from_totals
+from jobgpu.store.totals.figures import add_up_kinds, delete_figures, insert_figures
+from jobgpu.store.totals.periods import move_to_site_zone
+from jobgpu.store.totals.posting import add_to_totals, clear_totals, retract_from_totals
 
 _BATCH = 500
+_RENEW_FOR_S = 10.0
+_BASIS = "basis"
+"""A mark: the basis on which runs were last assessed."""
+_STALE_UP_TO = "stale_up_to"
+"""A mark: the greatest key that may have another basis, or 0."""
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
@@ -49,15 +56,16 @@ class Change:
         if not keys:
             return
         db, config = self.db, self.config
-        assess = assessor(db, config)
+        assess, basis = assessor(db, config), basis_of(db, config)
         for runs in _batches(keys):
             retract_from_totals(db, runs)
             delete_figures(db, runs)
             stored = db.execute(f"SELECT id FROM runs WHERE id {_LISTED}", runs[1]).fetchall()
             loaded = ((key, self._touched.pop(key) or load_run(db, key)) for (key,) in stored)
-            insert_figures(db, ((key, assess(run)) for key, run in loaded))
+            insert_figures(db, ((key, assess(run)) for key, run in loaded), basis)
             add_up_kinds(db, runs)
             add_to_totals(db, config, runs)
+        _note_basis(db, basis)
 
 
 @contextmanager
@@ -67,6 +75,43 @@ def changing(db: Database, config: Config) -> Iterator[Change]:
         change = Change(db, config)
         yield change
         change._derive(change.keys)
+
+
+def renew_stale(db: Database, config: Config, _now: float = 0) -> bool:
+    """Assesses runs again whose rows were made by other rules, settings or offers, newest first.
+
+    It works for some seconds, in small transactions, and returns True if more are left. Being
+    killed loses only the batch in hand.
+    """
+    stop_s = time.monotonic() + _RENEW_FOR_S
+    while has_stale_runs(db, config):
+        if time.monotonic() > stop_s:
+            return True
+        with changing(db, config) as change:
+            _note_basis(db, basis := basis_of(db, config))
+            keys = _stale_keys(db, basis, read_mark(db, _STALE_UP_TO) or 0, _BATCH // 2 + 1)
+            write_mark(db, _STALE_UP_TO, keys.pop() if len(keys) > _BATCH // 2 else 0)
+            for key in keys:
+                change.touch(key)
+    return False
+
+
+def has_stale_runs(db: Database, config: Config) -> bool:
+    """Whether lists and totals may still differ from what `show` would say of a run."""
+    if read_mark(db, _BASIS) == (basis := basis_of(db, config)):
+        return bool(read_mark(db, _STALE_UP_TO))
+    return bool(_stale_keys(db, basis, math.inf, 1))
+
+
+def _note_basis(db: Database, basis: int) -> None:
+    if read_mark(db, _BASIS) != basis:
+        write_mark(db, _BASIS, basis)
+        write_mark(db, _STALE_UP_TO, max(_stale_keys(db, basis, math.inf, 1), default=0))
+
+
+def _stale_keys(db: Database, basis: int, up_to: float, limit: int) -> list[int]:
+    sql = "SELECT run FROM run_figures WHERE run <= ? AND basis != ? ORDER BY run DESC LIMIT ?"
+    return [key for (key,) in db.execute(sql, [up_to, basis, limit])]
 
 
 def rebuild(db: Database, config: Config, advance: Callable[[int], object] = int) -> int:
@@ -84,6 +129,7 @@ def rebuild(db: Database, config: Config, advance: Callable[[int], object] = int
         advance(len(keys))
     with transaction(db):
         delete_figures(db, ("run NOT IN (SELECT id FROM runs)", []))
+        write_mark(db, _STALE_UP_TO, 0)
         clear_totals(db)
         move_to_site_zone(db, config)
         add_to_totals(db, config, ("1", []))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.store.database import Database
 
 Value = str | int | float | None

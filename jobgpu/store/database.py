@@ -2,20 +2,22 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 
 if TYPE_CHECKING:
     import sqlite_utils
 
-__all__ = ["Database", "StoreError", "back_up", "open_database", "transaction"]
 
-MIGRATIONS_DIR = Path(__file__).with_name("migrations")
-"""Folder N holds the scripts that lead from version N - 1 to N."""
+VERSION = 2
+"""Kept in `PRAGMA user_version`. `store/schema.py` has a step for each."""
+
 _BUSY_TIMEOUT_S = 60
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "afs"}
@@ -27,56 +29,69 @@ class StoreError(JobgpuError):
     pass
 
 
-class Database(Protocol):
-    """What the store uses of sqlite-utils' class of that name."""
+class Database:
+    """An open database. Importing sqlite-utils would be a quarter of `show`'s time, so that waits
+    until something is to be written through it.
+    """
 
-    conn: sqlite3.Connection
+    def __init__(self, conn: sqlite3.Connection, path: Path) -> None:
+        self.conn, self._path, self._file = conn, path, path.stat()
 
-    def execute(self, sql: str, parameters: Any = None) -> sqlite3.Cursor: ...
+    @cached_property
+    def utils(self) -> "sqlite_utils.Database":
+        """The same connection, for named inserts and changes to tables."""
+        import sqlite_utils
 
-    def query(self, sql: str, params: Any = None) -> Iterator[dict[str, Any]]: ...
-
-
-class _Reading:
-    """Importing sqlite-utils would be a quarter of `show`'s time, so only writers do."""
-
-    def __init__(self, conn: sqlite3.Connection) -> None:
-        self.conn = conn
+        return sqlite_utils.Database(self.conn, execute_plugins=False)
 
     def execute(self, sql: str, parameters: Any = None) -> sqlite3.Cursor:
+        """Runs one statement."""
         return self.conn.execute(sql, parameters or ())
 
-    def query(self, sql: str, params: Any = None) -> Iterator[dict[str, Any]]:
-        rows = self.execute(sql, params)
+    def query(self, sql: str, parameters: Any = None) -> Iterator[dict[str, Any]]:
+        """The rows of a query, by column name."""
+        rows = self.execute(sql, parameters)
         names = [column[0] for column in rows.description]
         return (dict(zip(names, row, strict=True)) for row in rows)
 
+    def insert_many(self, table: str, rows: Sequence[dict[str, Any]]) -> None:
+        """By name, for rows of one shape. Every snapshot comes this way, and sqlite-utils' look at
+        the table and at each value would be a large part of its cost.
+        """
+        if rows:
+            names, marks = ", ".join(rows[0]), ", ".join("?" * len(rows[0]))
+            values = map(itemgetter(*rows[0]), rows)
+            self.conn.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks})", values)
 
-def _writing(conn: sqlite3.Connection) -> "sqlite_utils.Database":
-    import sqlite_utils
-
-    return sqlite_utils.Database(conn, execute_plugins=False)
+    def check_in_place(self) -> None:
+        """SQLite goes on writing to a file that was removed or replaced, where all is lost."""
+        if not (self._path.exists() and os.path.samestat(self._file, self._path.stat())):
+            raise StoreError(f"the database {self._path} has gone or was replaced")
 
 
 @contextmanager
-def open_database(path: str | Path, *, write: bool = False) -> Iterator[Database]:
-    """Only a writer makes the file, which is closed to other users."""
+def open_database(
+    path: str | Path, *, write: bool = False, create: bool = True
+) -> Iterator[Database]:
+    """Only a writer that may `create` makes the file, which is closed to other users."""
     path = Path(path).absolute()
     try:
         if write:
             refuse_network_file_system(path, Path("/proc/self/mounts").read_text(errors="replace"))
+        if not create and not (path.exists() and path.stat().st_size):
+            raise StoreError(f"the database {path} has gone: check its mount, or restore a backup")
+        if not path.exists():  # closing a second descriptor would drop SQLite's locks
+            if not write:
+                raise StoreError(f"there is no database at {path} yet: no job has been stored")
             path.parent.mkdir(parents=True, exist_ok=True)
-            if not path.exists():  # closing a second descriptor would drop SQLite's locks
-                path.touch(0o600)
-        elif not path.exists():
-            raise StoreError(f"there is no database at {path} yet: no job has been stored there")
+            path.touch(0o600)
     except OSError as error:
         raise StoreError(f"cannot open the database {path}: {error.strerror}") from error
     try:
         connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
         with closing(connection):
-            _migrate(connection, path)
-            db: Database = _writing(connection) if write else _Reading(connection)
+            db = Database(connection, path)
+            _migrate(db, path)
             db.execute("PRAGMA synchronous = FULL" if write else "PRAGMA query_only = ON")
             yield db
     except sqlite3.DatabaseError as error:
@@ -87,7 +102,7 @@ def open_database(path: str | Path, *, write: bool = False) -> Iterator[Database
 def transaction(db: Database) -> Iterator[None]:
     """Takes the write lock at once: one taken after a read fails without waiting."""
     if db.conn.in_transaction:
-        with _writing(db.conn).atomic():
+        with db.utils.atomic():
             yield
         return
     db.execute("BEGIN IMMEDIATE")
@@ -98,10 +113,11 @@ def transaction(db: Database) -> Iterator[None]:
         db.conn.rollback()
 
 
-def back_up(source: Path, target: Path) -> None:
+def back_up(source: Path, target: Path, partial: Path | None = None) -> None:
     """A consistent copy, taken while others read and write."""
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
+    partial = partial or target.with_name(f".{target.name}.{os.getpid()}")
     try:
+        partial.unlink(missing_ok=True)
         partial.touch(0o600)
         with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(partial)) as copy:
             live.backup(copy)
@@ -124,26 +140,47 @@ def refuse_network_file_system(path: Path, mounts: str) -> None:
         )
 
 
-def _version(conn: sqlite3.Connection) -> int:
-    return int(conn.execute("PRAGMA user_version").fetchone()[0])
+def _version(db: Database) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _migrate(conn: sqlite3.Connection, path: Path) -> None:
-    latest = max(int(folder.name) for folder in MIGRATIONS_DIR.glob("[0-9]*"))
-    found = _version(conn)
-    if found > latest:
+def _migrate(db: Database, path: Path) -> None:
+    found = _version(db)
+    if found > VERSION:
         raise StoreError(f"{path} has version {found}, from a later jobgpu: upgrade this one")
-    if found == latest:
+    if found == VERSION:
         return
-    db = _writing(conn)
-    if found == 0 and db.table_names() and _version(conn) == 0:
+    from jobgpu.store.schema import migrate
+
+    if found == 0 and db.utils.table_names() and _version(db) == 0:
         raise StoreError(f"{path} is another program's database: set `database` to a new file")
-    db.enable_wal()
+    db.utils.enable_wal()
     with transaction(db):
-        found = _version(conn)
-        if 0 < found < latest:
-            back_up(path, path.with_name(f"{path.name}.v{found}.backup"))
-        for version in range(found + 1, latest + 1):
-            for script in sorted((MIGRATIONS_DIR / str(version)).glob("*.sql")):
-                db.executescript(script.read_text())
-            db.execute(f"PRAGMA user_version = {version}")
+        if (found := _version(db)) < VERSION:  # another process may have been first
+            if found:
+                # The write lock makes this the only copy under way, so a killed one's name is free.
+                backup = path.with_name(f"{path.name}.v{found}.backup")
+                back_up(path, backup, backup.with_name(f".{backup.name}.partial"))
+            migrate(db.utils)
+            db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def read_mark(db: Database, name: str) -> float | None:
+    """A mark is a named number that outlives a process, such as how far some work has come."""
+    row = db.execute("SELECT value FROM marks WHERE name = ?", [name]).fetchone()
+    return None if row is None else float(row[0])
+
+
+def write_mark(db: Database, name: str, value: float) -> None:
+    """Sets a mark."""
+    db.execute("INSERT OR REPLACE INTO marks (name, value) VALUES (?, ?)", [name, value])
+
+
+_FAULTS_OF_THE_DATA = (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.ProgrammingError)
+
+
+def is_outage(error: Exception) -> bool:
+    """A full disk, a lock or a damaged file: the same work may succeed later."""
+    if isinstance(error, sqlite3.DatabaseError):
+        return not isinstance(error, _FAULTS_OF_THE_DATA)
+    return isinstance(error, OSError | MemoryError)

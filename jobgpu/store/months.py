@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from jobgpu.config.accounting import Rate
 from jobgpu.store.database import Database
@@ -40,14 +40,14 @@ def closed_months(db: Database) -> dict[str, Closing]:
 
 def load_lines(db: Database, month: str) -> list[InvoiceLine]:
     """Those for the month's hours, and those on its invoice."""
-    rows = db.execute("SELECT * FROM invoice_lines WHERE month = ? OR invoiced_in = ?", [month] * 2)
-    return [InvoiceLine(*row) for row in rows]
+    rows = db.query("SELECT * FROM invoice_lines WHERE month = ? OR invoiced_in = ?", [month] * 2)
+    return [InvoiceLine(**row) for row in rows]
 
 
 def save_closing(db: Database, closing: Closing, lines: Iterable[InvoiceLine]) -> None:
-    rates = msgspec.json.encode(closing.rates).decode()
-    db.execute("INSERT INTO closed_months VALUES (?, ?, ?, ?, ?)", [*astuple(closing)[:-1], rates])
-    db.conn.executemany("INSERT INTO invoice_lines VALUES (?,?,?,?,?,?,?)", map(astuple, lines))
+    """Closes a month with its invoice."""
+    db.utils.table("closed_months").insert(msgspec.to_builtins(closing))
+    db.utils.table("invoice_lines").insert_all(map(asdict, lines))
 
 
 def delete_closing(db: Database, month: str) -> None:

@@ -4,7 +4,8 @@ one place that keeps people to their own jobs.
 
 from typing import Any
 
-from jobgpu.model.selection import JobRef, Selection, Viewer
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.selection import Selection, Viewer
 from jobgpu.store.database import Database
 
 Condition = tuple[str, list[Any]]
@@ -52,6 +53,7 @@ def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection)
     else:
         named, ids = "job_id = ? OR array_job_id = ? OR het_job_id = ?", [job.job_id] * 3
     where, values = visible_runs(viewer, selection)
+    # NOT INDEXED: or SQLite goes through all of a user's runs, when the id leads straight to a few.
     rows = db.execute(
         f"""SELECT id FROM runs NOT INDEXED
             WHERE id IN (SELECT id FROM runs WHERE {named}) AND {where}
@@ -74,3 +76,22 @@ def keys_of_running(db: Database, viewer: Viewer, selection: Selection) -> list[
 
 def marks_for(values: tuple[str, ...]) -> str:
     return ", ".join("?" * len(values))
+
+
+def keys_below(
+    db: Database, viewer: Viewer, job: JobRef | None, selection: Selection, below: int, limit: int
+) -> list[int]:
+    """The last to be stored comes first."""
+    if job is not None:
+        keys = (key for key in keys_of_job(db, viewer, job, selection) if key < below)
+        return sorted(keys, reverse=True)[:limit]
+    where, values = visible_runs(viewer, selection)
+    rows = db.execute(
+        f"SELECT id FROM runs WHERE id < ? AND {where} ORDER BY id DESC LIMIT ?",
+        [below, *values, limit],
+    )
+    return [key for (key,) in rows]
+
+
+def count_runs(db: Database) -> int:
+    return int(db.execute("SELECT count(*) FROM runs").fetchone()[0])

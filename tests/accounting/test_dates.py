@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobgpu.cli.dates import parse_month, parse_time
+from jobgpu.model.times import read_month, read_time
 
 OSLO = ZoneInfo("Europe/Oslo")
 NOW = datetime(2026, 1, 15, 12, 30, tzinfo=OSLO).timestamp()
@@ -44,7 +44,7 @@ NOW = datetime(2026, 1, 15, 12, 30, tzinfo=OSLO).timestamp()
 )
 def test_times_are_read_in_the_sites_zone(text, local):
     expected = datetime.fromisoformat(local).replace(tzinfo=OSLO)
-    assert parse_time(text, NOW, OSLO) == expected.timestamp()
+    assert read_time(text, OSLO, NOW) == expected.timestamp()
 
 
 @pytest.mark.parametrize(
@@ -52,19 +52,19 @@ def test_times_are_read_in_the_sites_zone(text, local):
 )
 def test_what_is_no_time_is_refused_with_examples(text):
     with pytest.raises(ValueError, match="write it as"):
-        parse_time(text, NOW, OSLO)
+        read_time(text, OSLO, NOW)
 
 
 @given(st.text("0123456789-+/.:TZ dnow", max_size=24))
 def test_any_text_gives_a_usable_time_or_a_refusal(text):
     try:
-        assert 0 <= parse_time(text, NOW, OSLO) < 1e10
+        assert 0 <= read_time(text, OSLO, NOW) < 1e10
     except ValueError as error:
         assert "is no time" in str(error)
 
 
 def test_months():
-    months = [parse_month(text, NOW, OSLO) for text in ("this", "LAST", "2026-3")]
+    months = [read_month(text, OSLO, NOW) for text in ("this", "LAST", "2026-3")]
     assert months == ["2026-01", "2025-12", "2026-03"]
     with pytest.raises(ValueError, match="no month"):
-        parse_month("2026-13", NOW, OSLO)
+        read_month("2026-13", OSLO, NOW)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.queries.sql import SQL
 from jobgpu.store.console import reading
 from tests.builders import BUSY, IDLE, card, summary_of

@@ -13,8 +13,9 @@ from msgspec.structs import astuple, replace
 
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.figures import figures_of
+from jobgpu.analysis.measures import BY_NAME
 from jobgpu.analysis.periods import pieces_of
-from jobgpu.analysis.usage import FIGURES, KEYS, UsageRequest, key_columns
+from jobgpu.analysis.usage import KEYS, UsageRequest, key_columns
 from jobgpu.config import Config
 from jobgpu.config.accounting import AccountingConfig
 from jobgpu.model.device import mig_named
@@ -23,10 +24,10 @@ from jobgpu.model.selection import OWNER, Selection, Viewer
 from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage
 from jobgpu.store.change import changing, rebuild
-from jobgpu.store.ingest import store_records
-from jobgpu.store.prune import prune_runs
-from jobgpu.store.runs import delete_run, insert_run, save_record, update_run
-from jobgpu.store.totals import ALL_TOTALS
+from jobgpu.store.runs.ingest import store_records
+from jobgpu.store.runs.prune import prune_runs
+from jobgpu.store.runs.rows import delete_run, insert_run, save_record, update_run
+from jobgpu.store.totals.posting import ALL_TOTALS
 from tests.builders import BUSY, IDLE, card, record_of, summary_of
 
 OSLO = ZoneInfo("Europe/Oslo")
@@ -94,7 +95,7 @@ def stored(db):
     db.execute("PRAGMA synchronous = OFF")
 
     def store(*all_runs):
-        for table in db.table_names():
+        for table in db.utils.table_names():
             db.execute(f"DELETE FROM {table}")
         with changing(db, CONFIG) as change:
             return [put(change, run) for run in all_runs]
@@ -231,7 +232,7 @@ def test_the_total_is_the_same_under_any_table(db, stored, all_runs, key, limit)
     stored(*all_runs)
     request = UsageRequest(by=(key,), limit=limit, total=True)
     total, (whole,) = usage(Context(db, CONFIG, OWNER, FIRST), request).total, answer(db).rows
-    for name in FIGURES:
+    for name in BY_NAME:
         assert getattr(total, name) == pytest.approx(getattr(whole, name), abs=1e-3), name
 
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from jobgpu.model.guard import Decision
-from jobgpu.model.mail import Mail
+from jobgpu.model.decision import Decision
+from jobgpu.model.letter import Mail
 from jobgpu.store.database import open_database, transaction
-from jobgpu.store.guard import log_decision
-from jobgpu.store.ingest import store_records
-from jobgpu.store.mail import queue_mail
+from jobgpu.store.decisions import log_decision
+from jobgpu.store.letters import queue_mail
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import IDLE, START, card, record_of, summary_of
 
 SECRET = "s3cr3t"

@@ -11,6 +11,7 @@ import tomlkit
 from msgspec.structs import replace
 
 from jobgpu.config import load_config
+from jobgpu.passes.runner import run_pass
 from jobgpu.store.database import open_database
 from tests.lab import wait_until
 
@@ -33,6 +34,11 @@ def write_token(path):
 def stored_jobs(config):
     with open_database(config.database, write=True) as db:
         return [job for (job,) in db.execute("SELECT job_id FROM runs ORDER BY job_id")]
+
+
+def one_pass(config, folders, steps, *clock):
+    with open_database(config.database, write=True) as db:
+        return run_pass(db, config, folders, steps, *clock)
 
 
 class Server:

@@ -12,7 +12,7 @@ from jobgpu.cli import main
 from jobgpu.collector.app import create_app
 from jobgpu.collector.gate import PEER_UID
 from jobgpu.store.database import open_database
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import START, record_of
 from tests.collector.server import Server
 
@@ -33,7 +33,7 @@ def printed(*words):
 def get(settings):
     config = settings(accounting={"time_zone": "UTC"})
     store(config, range(1, 8))
-    client = create_app(config).test_client()
+    client = create_app(lambda: config).test_client()
     return lambda target: client.get(target, environ_base={PEER_UID: 0})
 
 

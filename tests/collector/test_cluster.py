@@ -2,7 +2,7 @@
 
 import os
 
-from jobgpu.collector.spool import SQUASHED_ROOT_UID, waiting_records
+from jobgpu.system.spool import SQUASHED_ROOT_UID, waiting_records
 from tests.lab import wait_until
 
 

@@ -13,17 +13,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.cli import main
-from jobgpu.collector import intake, spool
-from jobgpu.collector.passes import run_pass
-from jobgpu.collector.spool import SQUASHED_ROOT_UID, drain, waiting_records
-from jobgpu.errors import JobgpuError
 from jobgpu.model.record import MAX_RECORD_BYTES, VERSION, decode_record, encode_record
 from jobgpu.node import outbox
-from jobgpu.node.courier import copy_to_folder, deliver
+from jobgpu.node.outbox import copy_to_folder, deliver
+from jobgpu.passes import intake
 from jobgpu.store.database import open_database
+from jobgpu.system import spool
+from jobgpu.system.spool import SQUASHED_ROOT_UID, drain, waiting_records
 from tests.builders import record_of
-from tests.collector.server import stored_jobs
+from tests.collector.server import one_pass, stored_jobs
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 RECORD = record_of()
@@ -103,7 +103,7 @@ def test_what_cannot_be_read_is_set_aside_with_its_reason(settings, shared, tmp_
     os.mkfifo(shared / "pipe.json")
     (shared / "whole.json").write_bytes(encode_record(job(2)))
 
-    assert run_pass(config, [shared], {}).records == {"accepted": 1, "rejected": 5}
+    assert one_pass(config, [shared], {}).records == {"accepted": 1, "rejected": 5}
 
     assert stored_jobs(config) == [2]
     told = reasons(shared)
@@ -117,7 +117,7 @@ def test_a_record_from_a_later_release_waits(settings, shared):
     config = settings()
     (shared / "a.json").write_text(f'{{"version": {VERSION + 1}, "shape": "new"}}')
     (shared / "b.json").write_bytes(encode_record(job(2)))
-    assert not run_pass(config, [shared], {}).finished
+    assert not one_pass(config, [shared], {}).finished
     assert waiting_records(shared) == [shared / "a.json"]
     assert stored_jobs(config) == [2]
 
@@ -131,7 +131,7 @@ def test_a_record_that_the_database_refuses_blocks_no_other(settings, files):
         )
     for number in range(1, 8):
         outbox.put(files, job(number, node="poison" if number == 5 else "n1"))
-    run_pass(config, [files.outbox], {})
+    one_pass(config, [files.outbox], {})
     assert stored_jobs(config) == [1, 2, 3, 4, 6, 7]
     assert ["poisoned" in reason for reason in reasons(files.outbox).values()] == [True]
 
@@ -145,7 +145,7 @@ def test_a_full_database_disk_loses_nothing(settings, files):
         with pytest.raises(sqlite3.OperationalError, match="full"):
             drain(files.outbox, lambda batch: intake.take_in(db, config, [*batch.values()]))
     assert len(waiting_records(files.outbox)) == 50
-    run_pass(config, [files.outbox], {})
+    one_pass(config, [files.outbox], {})
     assert len(stored_jobs(config)) == 50
 
 
@@ -169,7 +169,7 @@ def test_squashed_root_may_deliver_and_a_user_may_not(settings, shared):
         path.write_bytes(encode_record(job(number)))
         os.chown(path, uid, uid)
         path.chmod(mode)
-    run_pass(config, [shared], {})
+    one_pass(config, [shared], {})
     assert stored_jobs(config) == [1]
     assert "uid 4243" in reasons(shared)["2.json"]
     assert "could write" in reasons(shared)["3.json"]
@@ -180,7 +180,7 @@ def test_nothing_is_set_aside_through_a_link(settings, shared, tmp_path):
     (shared / "rejected").symlink_to(tmp_path / "target")
     (shared / "a.json").write_text("nonsense")
     (shared / "b.json").write_bytes(encode_record(job(2)))
-    assert run_pass(settings(), [shared], {}).records == {"accepted": 1, "rejected": 1}
+    assert one_pass(settings(), [shared], {}).records == {"accepted": 1, "rejected": 1}
     assert os.listdir(tmp_path / "target") == []
 
 
@@ -194,7 +194,7 @@ def test_nor_through_a_link_that_comes_after_the_check(settings, shared, tmp_pat
     monkeypatch.setattr(spool, "write_atomically", swap_then_write)
     (tmp_path / "target").mkdir()
     (shared / "a.json").write_text("nonsense")
-    run_pass(settings(), [shared], {})
+    one_pass(settings(), [shared], {})
     assert os.listdir(tmp_path / "target") == []
     assert sorted(os.listdir(shared / ".moved")) == ["a.json", "a.json.reason"]
 
@@ -208,7 +208,7 @@ def test_each_step_survives_the_others(settings, files, tmp_path):
     ran, errors = [], {"slurm": JobgpuError("down"), "bug": KeyError("x"), "mail": None}
     steps = {name: partial(step, error) for name, error in errors.items()}
     outbox.put(files, job(1))
-    outcome = run_pass(settings(), [tmp_path / "gone", files.outbox], steps)
+    outcome = one_pass(settings(), [tmp_path / "gone", files.outbox], steps)
     assert ran == list(errors.values())
     assert list(outcome.failures) == [f"records in {tmp_path}/gone", "slurm", "bug"]
     assert outcome.records == {"accepted": 1}
@@ -219,7 +219,7 @@ def test_halves_of_files_are_left_alone_until_they_are_a_day_old(settings, share
     old.touch()
     new.touch()
     os.utime(old, (0, 0))
-    assert run_pass(settings(), [shared], {}).finished
+    assert one_pass(settings(), [shared], {}).finished
     assert os.listdir(shared) == [new.name]
 
 
@@ -241,7 +241,7 @@ def test_a_node_with_only_squashed_roots_rights_can_deliver(settings, files):
         drain(files.outbox, squashed)
         (arrived,) = waiting_records(Path(shared))
         assert (arrived.stat().st_uid, arrived.stat().st_mode & 0o777) == (SQUASHED_ROOT_UID, 0o600)
-        run_pass(config, [Path(shared)], {})
+        one_pass(config, [Path(shared)], {})
     assert stored_jobs(config) == [1]
 
 

@@ -10,15 +10,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from msgspec.structs import replace
 
-from jobgpu.collector import auth, munge
-from jobgpu.collector.address import listen_address
-from jobgpu.collector.receipt import MAX_BATCH_BYTES, MAX_BATCH_RECORDS
-from jobgpu.collector.remote import call_url, send_records
-from jobgpu.collector.spool import waiting_records
-from jobgpu.errors import JobgpuError
-from jobgpu.model.record import VERSION, encode_record
+from jobgpu import JobgpuError
+from jobgpu.client import auth, munge
+from jobgpu.client.address import listen_address
+from jobgpu.client.remote import call_url, send_records
+from jobgpu.model.record import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, VERSION, encode_record
 from jobgpu.node import outbox
-from jobgpu.node.courier import deliver
+from jobgpu.node.outbox import deliver
+from jobgpu.system.spool import waiting_records
 from tests.collector.server import Server, stored_jobs, write_token
 from tests.collector.test_folder_delivery import job, reasons
 from tests.lab import wait_until

@@ -15,8 +15,8 @@ from jobgpu.collector.gate import MAX_READS_BY_ONE_USER, PEER_UID, Readers
 from jobgpu.collector.viewers import Viewers
 from jobgpu.config import load_config
 from jobgpu.model.record import encode_record
+from jobgpu.scheduler.admin import Coordinators
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.scheduler.coordinators import Coordinators
 from tests.builders import START, record_of
 from tests.collector.people import SECRET, store_jobs
 from tests.collector.server import stored_jobs, write_settings
@@ -29,8 +29,12 @@ NOW = START + 7200
 ADMINS_ONLY = {name for name, query in served_queries().items() if query.admin_only}
 
 
+def viewers_with(config):
+    return Viewers(lambda: config)
+
+
 def answers(config, uid):
-    client, peer = create_app(config, lambda: NOW).test_client(), {PEER_UID: uid}
+    client, peer = create_app(lambda: config, lambda: NOW).test_client(), {PEER_UID: uid}
     return [
         (name, target, body, reply.status_code, reply.text)
         for name, method, target, body in requests(config)
@@ -62,7 +66,7 @@ def test_the_walk_would_find_a_leak_in_any_query_or_route(settings):
 def test_a_site_can_show_all_jobs_to_all_without_making_them_admins(settings):
     config = settings(access={"users_see": "all"})
     store_jobs(config, "alice", "physics", ALICES_JOBS, SECRET)
-    client, peer = create_app(config).test_client(), {PEER_UID: NOBODY.pw_uid}
+    client, peer = create_app(lambda: config).test_client(), {PEER_UID: NOBODY.pw_uid}
     assert client.get("/v1/jobs/901", environ_base=peer).json["name"] == SECRET
     assert client.post("/internal/sql", data="{}", environ_base=peer).status_code == 403
 
@@ -70,9 +74,13 @@ def test_a_site_can_show_all_jobs_to_all_without_making_them_admins(settings):
 def test_admins_are_named_by_login_or_group(settings):
     group = grp.getgrgid(NOBODY.pw_gid).gr_name
     for access in {"admins": ["nobody"]}, {"admin_groups": ["no-such-group", group]}:
-        assert Viewers(settings(access=access)).of(NOBODY.pw_uid, NOW).admin
-    assert not Viewers(settings(access={"admin_groups": ["root"]})).of(NOBODY.pw_uid, NOW).sees_all
-    assert Viewers(settings()).of(3_999_999_999, NOW) is None
+        assert viewers_with(settings(access=access)).of(NOBODY.pw_uid, NOW).admin
+    assert (
+        not viewers_with(settings(access={"admin_groups": ["root"]}))
+        .of(NOBODY.pw_uid, NOW)
+        .sees_all
+    )
+    assert viewers_with(settings()).of(3_999_999_999, NOW) is None
 
 
 def test_a_coordinator_outlasts_an_outage_of_slurm_for_an_hour(settings, monkeypatch):
@@ -83,8 +91,10 @@ def test_a_coordinator_outlasts_an_outage_of_slurm_for_an_hour(settings, monkeyp
 
     told = [Coordinators({"nobody": ("physics",)})]
     monkeypatch.setattr(viewers, "load_coordinators", load)
-    assert Viewers(settings(access={"coordinators": False})).of(NOBODY.pw_uid, NOW).accounts == ()
-    known = Viewers(settings())
+    assert (
+        viewers_with(settings(access={"coordinators": False})).of(NOBODY.pw_uid, NOW).accounts == ()
+    )
+    known = viewers_with(settings())
     accounts = [known.of(NOBODY.pw_uid, NOW + later_s).accounts for later_s in (0, 3000, 4000)]
     assert accounts == [("physics",), ("physics",), ()]
 
@@ -92,7 +102,7 @@ def test_a_coordinator_outlasts_an_outage_of_slurm_for_an_hour(settings, monkeyp
 def test_one_user_cannot_take_every_place(settings):
     config = settings()
     stored_jobs(config)
-    app, readers = create_app(config), Readers(config, lambda: NOW)
+    app, readers = create_app(lambda: config), Readers(lambda: config, lambda: NOW)
 
     def reading(stack, uid):
         stack.enter_context(app.test_request_context("/v1/jobs", environ_base={PEER_UID: uid}))

@@ -1,8 +1,8 @@
 """Backups, pruning, rebuilding, migrations, and doctor's view of delivery."""
 
+import copy
 import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,11 +13,11 @@ from jobgpu.cli import main
 from jobgpu.model.run import run_of
 from jobgpu.node import outbox
 from jobgpu.site.check_delivery import checks
-from jobgpu.store import database
+from jobgpu.store import database, schema
 from jobgpu.store.database import StoreError, open_database, transaction
-from jobgpu.store.ingest import store_records
-from jobgpu.store.prune import runs_to_prune, was_pruned
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.ingest import store_records
+from jobgpu.store.runs.prune import runs_to_prune, was_pruned
+from jobgpu.store.runs.rows import load_run
 from tests.builders import IDLE, record_of, summary_of
 from tests.collector.server import stored_jobs
 
@@ -116,11 +116,12 @@ def test_pruning_needs_a_time_in_the_past(filled):
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_migration_takes_a_backup_first(filled, db, tmp_path, monkeypatch, fails):
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    later = shutil.copytree(database.MIGRATIONS_DIR, tmp_path / "migrations") / str(version + 1)
-    later.mkdir()
-    (later / "10-empty.sql").write_text("DELETE FROM runs;" + "SELECT no_such_thing;" * fails)
+    later = copy.deepcopy(schema.MIGRATIONS)
+    script = "DELETE FROM runs;" + "SELECT no_such_thing;" * fails
+    later(name=str(version + 1))(lambda db: db.executescript(script))
     with monkeypatch.context() as patch:
-        patch.setattr(database, "MIGRATIONS_DIR", later.parent)
+        patch.setattr(schema, "MIGRATIONS", later)
+        patch.setattr(database, "VERSION", version + 1)
         if fails:
             with pytest.raises(StoreError):
                 stored_jobs(filled)

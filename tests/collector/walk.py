@@ -15,10 +15,11 @@ from msgspec import inspect
 
 from jobgpu.analysis.usage import KEYS
 from jobgpu.cli import SECTIONS, main
+from jobgpu.client.remote import call_collector
 from jobgpu.collector.app import create_app, served_queries
-from jobgpu.collector.remote import call_collector
 from jobgpu.config import load_config
-from jobgpu.model.selection import JobRef, Selection
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.selection import Selection
 from tests.builders import START
 
 ALICES_JOBS = (901, 902)
@@ -62,7 +63,7 @@ def requests(config):
     for name, query in served_queries().items():
         for value in [{}] if query.admin_only else _values(inspect.type_info(query.request)):
             yield name, "POST", f"/internal/{name}", msgspec.json.encode(value)
-    for rule in create_app(config).url_map.iter_rules():
+    for rule in create_app(lambda: config).url_map.iter_rules():
         if "GET" not in rule.methods:
             assert rule.rule in ("/v1/records", "/internal/<name>"), f"walk {rule} too"
             continue

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from jobgpu.files import write_atomically
+from jobgpu.system.files import write_atomically
 from tests.dcgm.simulated_gpus import parse
 
 

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.connection import Connection, EngineError
 from tests.dcgm.driver import SimulatedDriver
 from tests.lab import wait_until

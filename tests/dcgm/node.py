@@ -8,10 +8,10 @@ from pathlib import Path
 
 import tomlkit
 
-from jobgpu.files import finished_files
 from jobgpu.model.record import Record, decode_record
 from jobgpu.node.layout import NodeFiles
 from jobgpu.node.process import agent_pid, stop_agent
+from jobgpu.system.files import finished_files
 from tests.dcgm.engine import Engine
 from tests.lab import wait_until
 from tests.lab.site import JOBGPU

@@ -5,7 +5,7 @@ import time
 import pytest
 from pytest import approx
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.connection import GPU, GPU_INSTANCE, EngineError
 from jobgpu.model.device import Device, Mig
 from tests.dcgm.reading import has_activity, read_until, start

@@ -1,8 +1,7 @@
 import pytest
 
 from jobgpu.config import Config
-from jobgpu.config.agent import GpuConfig
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig, GpuConfig
 from jobgpu.gpu.dcgm.connection import refusal_ignored
 from jobgpu.site.check_dcgm import checks, exporter_checks
 

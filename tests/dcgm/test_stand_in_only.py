@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.connection import GPU, GPU_INSTANCE
 from jobgpu.gpu.dcgm.fields import ACCOUNTING
 from tests.dcgm.engine import REAL_DCGM

@@ -8,7 +8,7 @@ import time
 import msgspec
 import pytest
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.combined import CombinedSource
 from jobgpu.gpu.dcgm.connection import GPU, EngineError
 from jobgpu.gpu.source import SourceError
@@ -19,7 +19,7 @@ from tests.lab import wait_until
 
 DYING_READER = """
 import os, sys, msgspec, pathlib
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm import source as module
 from jobgpu.model.device import Device
 module.DEADLINE_S = 60

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from jobgpu.config.dcgm import DcgmConfig
-from jobgpu.gpu.dcgm.connection import Sample
+from jobgpu.config.node import DcgmConfig
+from jobgpu.gpu.dcgm.connection import FieldValue
 from jobgpu.gpu.dcgm.fields import DOUBLE_BLANK, INT32_BLANK, INT64_BLANK, METRIC_OF, blank_reason
 from jobgpu.gpu.dcgm.job_stats import valid_stats
 from jobgpu.gpu.dcgm.sampler import weighted_mean
@@ -30,7 +30,7 @@ def test_a_large_counter_is_not_taken_for_a_double_blank():
 
 
 def samples(*pairs):
-    return [Sample((1, 0), 1002, at_s, value) for at_s, value in pairs]
+    return [FieldValue((1, 0), 1002, at_s, value) for at_s, value in pairs]
 
 
 def test_a_mean_weighs_time_and_skips_blanks_and_what_was_seen():

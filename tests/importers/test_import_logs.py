@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from jobgpu.cli import main
 from jobgpu.importers import input as limits
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests import commands
 from tests.builders import record_of
 
@@ -52,7 +52,7 @@ def imported(path, *options):
 
 
 def count(db, table):
-    return db[table].count
+    return db.utils[table].count
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -99,7 +99,7 @@ def test_a_log_keeps_its_dates_and_what_it_says_of_the_card():
 def test_a_log_with_no_dates_ends_when_it_is_imported(db):
     before = time.time()
     imported(LOGS / "dcgmi-dmon.txt", "--interval", 30)
-    (run,) = db["runs"].rows
+    (run,) = db.utils["runs"].rows
     assert before - 0.001 <= run["end"] <= time.time()
     assert run["end"] - run["start"] == pytest.approx(600)
 

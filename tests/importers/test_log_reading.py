@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobgpu.errors import JobgpuError
+from jobgpu import JobgpuError
 from jobgpu.importers.cells import parse_number
 from jobgpu.importers.log import LogOptions, read_log
 from jobgpu.model.record import decode_record, encode_record

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
-from jobgpu.files import finished_files, write_atomically
+from jobgpu.system.files import finished_files, write_atomically
 
 
 class Inbox:

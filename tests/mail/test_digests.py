@@ -6,17 +6,17 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.cli import main
-from jobgpu.config.access import AccessConfig
-from jobgpu.errors import JobgpuError
+from jobgpu.config.collector import AccessConfig
 from jobgpu.mail.digest import Digest, period_of
-from jobgpu.mail.passes import mail_pass
-from jobgpu.mail.queue import DAY_S
 from jobgpu.model.reading import Incident
 from jobgpu.model.selection import Viewer
-from jobgpu.queries.mail import MAILS, OPT_OUT, MailRequest, OptOutRequest
+from jobgpu.model.times import DAY_S
+from jobgpu.passes.upkeep import forget_old
+from jobgpu.queries.logs import MAILS, OPT_OUT, MailRequest, OptOutRequest
 from jobgpu.queries.query import Context
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import BUSY, IDLE, record_of, summary_of
 from tests.mail.server import html_of, read_message, text_of
 
@@ -180,7 +180,7 @@ def test_what_each_was_told_is_kept_and_shown_only_to_them(week, db, inbox):
     carol = Context(db, week, Viewer(user="carol", accounts=("physics",), sees_all=True), NOW)
     assert [mail.kind for mail in MAILS.run(carol, MailRequest()).mails] == ["account"]
     assert MAILS.run(carol, MailRequest(mail_id=mail_id)).mails == []
-    mail_pass(db, week, NOW + 731 * DAY_S)
+    forget_old(db, week, NOW + 731 * DAY_S)
     assert jobgpu("mail", "log") == "No mail.\n"
 
 

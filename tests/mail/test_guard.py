@@ -7,13 +7,13 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from jobgpu.cli import main
-from jobgpu.mail import guard
+from jobgpu.guard import rounds as guard
 from jobgpu.model.reading import Incident
 from jobgpu.model.run import Run
 from jobgpu.model.selection import OWNER, Viewer
 from jobgpu.scheduler.commands import SlurmError
-from jobgpu.store.guard import visible_decisions
-from jobgpu.store.ingest import store_records
+from jobgpu.store.decisions import visible_decisions
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import BUSY, IDLE, START, card, record_of, summary_of
 from tests.mail.server import html_of, text_of
 

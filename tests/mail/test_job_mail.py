@@ -7,18 +7,18 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.config import config_path
-from jobgpu.errors import JobgpuError
 from jobgpu.mail import job_mail
-from jobgpu.mail.passes import mail_pass
 from jobgpu.mail.spool import create_spool, notice_files, put_notice, spool_of
 from jobgpu.model.run import Run
+from jobgpu.passes.upkeep import mail_pass
 from jobgpu.scheduler.notices import Notice, Tasks
 from jobgpu.site.check_mail import checks
 from jobgpu.site.install import render
 from jobgpu.store.change import changing
-from jobgpu.store.ingest import store_record
-from jobgpu.store.runs import insert_run
+from jobgpu.store.runs.ingest import store_record
+from jobgpu.store.runs.rows import insert_run
 from tests.builders import BUSY, IDLE, START, record_of, summary_of
 from tests.mail.server import html_of, text_of
 

@@ -11,14 +11,15 @@ from aiosmtpd.smtp import AuthResult
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from jobgpu import JobgpuError
 from jobgpu.config.mail import MailConfig
-from jobgpu.errors import JobgpuError
 from jobgpu.mail.addresses import AddressBook
-from jobgpu.mail.failures import TryLater, Undeliverable
 from jobgpu.mail.message import build_message
-from jobgpu.mail.queue import DAY_S, enqueue, retry_wait_s, send_queued
-from jobgpu.model.mail import Mail
-from jobgpu.store import mail as store
+from jobgpu.mail.queue import enqueue, retry_wait_s, send_queued
+from jobgpu.mail.transport import TryLater, Undeliverable
+from jobgpu.model.letter import Mail
+from jobgpu.model.times import DAY_S
+from jobgpu.store import letters as store
 from tests.builders import START
 from tests.mail.server import Inbox, read_message, start_server, text_of
 

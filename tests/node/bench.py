@@ -6,13 +6,13 @@ import uuid
 
 from msgspec.structs import replace
 
-from jobgpu.files import finished_files
 from jobgpu.gpu.source import SourceError
 from jobgpu.model.reading import Reading
 from jobgpu.model.record import decode_record
 from jobgpu.node.agent import Agent
-from jobgpu.node.clock import SteppedClock
 from jobgpu.node.layout import NodeFiles
+from jobgpu.system.clock import SteppedClock
+from jobgpu.system.files import finished_files
 from tests.builders import BUSY, START, card
 
 

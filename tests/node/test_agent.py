@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from pytest import approx
 
 from jobgpu.analysis.figures import figures_of
-from jobgpu.config.agent import AgentConfig
+from jobgpu.config.node import AgentConfig
 from jobgpu.model.reading import Incident, Process
 from jobgpu.model.record import encode_record
 from jobgpu.model.run import run_of
-from jobgpu.node import autoreport_queue
-from jobgpu.scheduler import node_state
+from jobgpu.node.autoreport import queue as autoreport_queue
+from jobgpu.scheduler import admin
 from tests.builders import BUSY, IDLE, START
 from tests.node.bench import Bench
 
@@ -84,7 +84,7 @@ def test_an_idle_run_that_slurm_no_longer_has_is_closed(bench, monkeypatch):
     bench.hook("prolog", 2, "1")
     for run in bench.agent.runs:
         run.job = replace(run.job, slurm_conf="slurm.conf")
-    monkeypatch.setattr(node_state, "jobs_on", lambda *arguments: {2})
+    monkeypatch.setattr(admin, "jobs_on", lambda *arguments: {2})
     bench.source.set(0, values=IDLE)
     bench.source.set(1, values=IDLE)
     bench.run_for(310)
@@ -244,7 +244,7 @@ def test_only_a_serious_fault_of_the_card_drains_and_only_if_asked(
     config, tmp_path, monkeypatch, wanted
 ):
     reasons = []
-    monkeypatch.setattr(node_state, "drain", lambda *arguments: reasons.append(arguments[-1]))
+    monkeypatch.setattr(admin, "drain", lambda *arguments: reasons.append(arguments[-1]))
     bench = Bench(replace(config, agent=AgentConfig(drain_on_hardware_errors=wanted)), tmp_path)
     bench.hook("prolog")
     bench.agent.runs[0].job = replace(bench.agent.runs[0].job, slurm_conf="slurm.conf")

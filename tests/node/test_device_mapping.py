@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobgpu import JobgpuError
 from jobgpu.config.slurm import SlurmConfig
-from jobgpu.errors import JobgpuError
 from jobgpu.model.device import Mig, mig_named
-from jobgpu.node.clock import SteppedClock
 from jobgpu.scheduler import gres
 from jobgpu.scheduler.allocation import Resolver
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.hook_env import job_in
 from jobgpu.scheduler.job_gres import parse_granted
+from jobgpu.system.clock import SteppedClock
 from tests.builders import card
 from tests.lab import wait_until
 

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 from pytest import approx
 
 from jobgpu.analysis.figures import figures_of
-from jobgpu.config.agent import AgentConfig
+from jobgpu.config.node import AgentConfig
 from jobgpu.model.reading import Incident, Process
 from jobgpu.model.run import run_of
-from jobgpu.node import autoreport_queue, outbox
-from jobgpu.scheduler import node_state
+from jobgpu.node import outbox
+from jobgpu.node.autoreport import queue as autoreport_queue
+from jobgpu.scheduler import admin
 from jobgpu.scheduler.commands import SlurmError
 from tests.builders import START
 from tests.node.bench import Bench
@@ -69,7 +70,7 @@ def test_a_new_agent_does_not_read_for_a_job_that_ended_long_ago(bench, monkeypa
     under_slurm(bench)
     bench.agent.leave()
     bench.clock.advance(86_400)
-    monkeypatch.setattr(node_state, "jobs_on", lambda *arguments: {2})
+    monkeypatch.setattr(admin, "jobs_on", lambda *arguments: {2})
     bench.restart()
     bench.run_for(10)
     (record,) = bench.records()
@@ -149,7 +150,7 @@ def test_a_silent_controller_is_asked_once_to_drain_and_not_for_each_run(
         raise SlurmError("no answer")
 
     asked = []
-    monkeypatch.setattr(node_state, "drain", refuse)
+    monkeypatch.setattr(admin, "drain", refuse)
     bench = Bench(replace(config, agent=AgentConfig(drain_on_hardware_errors=True)), tmp_path)
     for minor in range(4):
         bench.source.set(minor, incidents=(Incident(kind="xid", message="79", serious=True),))

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from jobgpu.gpu.source import SourceError
-from jobgpu.node import children
 from jobgpu.node.reader import Reader
+from jobgpu.system import children
 
 
 class Driver:

@@ -6,12 +6,12 @@ from pytest import approx
 from jobgpu.analysis.figures import figures_of
 from jobgpu.model.reading import Process, Reading
 from jobgpu.model.run import run_of
-from jobgpu.node.clock import SteppedClock
 from jobgpu.node.monitor import Monitor
 from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.allocation import Allocation, Slot
 from jobgpu.scheduler.hook_env import HookJob
 from jobgpu.scheduler.processes import Owner, owner_of
+from jobgpu.system.clock import SteppedClock
 from tests.builders import BUSY, START, card
 from tests.node.bench import SetSource
 

@@ -9,7 +9,7 @@ from jobgpu.analysis.assess import assess
 from jobgpu.config import Config
 from jobgpu.model.run import run_of
 from jobgpu.store.change import changing
-from jobgpu.store.runs import insert_run, save_record
+from jobgpu.store.runs.rows import insert_run, save_record
 from tests.builders import card, record_of
 from tests.recordings import played
 

@@ -16,7 +16,7 @@ from jobgpu.model.device import Mig
 from jobgpu.model.reading import Incident
 from jobgpu.model.summary import MetricSummary, Summary
 from jobgpu.model.units import GIB
-from jobgpu.site.check_findings import checks
+from jobgpu.site.doctor import _findings_checks as checks
 from tests.builders import BUSY, IDLE, START, card, summary_of
 from tests.recordings import played
 from tests.reports.jobs import found, hour_of, run_with, settings, side_by_side, wide_run

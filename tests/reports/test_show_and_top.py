@@ -12,8 +12,9 @@ import pytest
 from msgspec.structs import replace
 
 from jobgpu.analysis.findings import RULES
+from jobgpu.model.job_id import JobRef
 from jobgpu.model.run import run_of
-from jobgpu.model.selection import OWNER, JobRef, Viewer
+from jobgpu.model.selection import OWNER, Viewer
 from jobgpu.queries.jobs import JOB, JobRequest
 from jobgpu.queries.query import Context
 from jobgpu.queries.running import RUNNING, RunningRequest
@@ -131,7 +132,7 @@ def test_a_missing_job_fails_and_a_bad_id_is_a_wrong_call(db):
 def test_explain_gives_every_rules_figures_and_thresholds(db, config):
     store(db, config, run(1, "bursty"))
     rows = [line.split() for line in jobgpu("show", "1", "--explain").stdout.splitlines() if line]
-    assert ["min_waiting_share", "40%", "this", "job", "80%", "met"] in rows
+    assert ["min_waiting_share", "40%", "80%", "met"] in rows
     firsts = {row[0] for row in rows}
     assert all(rule.id in firsts and firsts >= set(rule.thresholds) for rule in RULES.values())
     assert len(shown("1", "--explain")["explanation"]["rules"]) == len(RULES)

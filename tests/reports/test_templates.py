@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.assess import assess
-from jobgpu.errors import JobgpuError
 from jobgpu.model import units
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.report import bars

@@ -4,7 +4,7 @@ import io
 
 from jobgpu.analysis.figures import figures_of
 from jobgpu.importers.sacct import import_dump
-from jobgpu.store.runs import load_run
+from jobgpu.store.runs.rows import load_run
 
 USUAL = {
     "JobID": "7",

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from jobgpu.analysis.figures import figures_of
-from jobgpu.collector.reconcile import reconcile
 from jobgpu.config import Config
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
-from jobgpu.store.accounted import store_accounted
+from jobgpu.passes.reconcile import reconcile
 from jobgpu.store.change import changing
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.accounted import store_accounted
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import START, card, record_of
 from tests.scheduler.dumps import device_seconds, stored_runs
 

@@ -7,7 +7,7 @@ import pytest
 
 from jobgpu.analysis.figures import figures_of
 from jobgpu.store.database import open_database
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import record_of
 from tests.lab import wait_until
 from tests.scheduler.dumps import stored_runs

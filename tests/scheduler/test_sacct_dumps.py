@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.figures import figures_of
-from jobgpu.errors import JobgpuError
 from jobgpu.scheduler.dump import read_rows
 from jobgpu.store.database import open_database
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import record_of
 from tests.scheduler.dumps import USUAL, device_seconds, dump_of, stored_runs, take_in
 

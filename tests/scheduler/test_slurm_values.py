@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobgpu.model.job_id import PrintedJob, read_job_id
 from jobgpu.scheduler import hostlist, values
 from jobgpu.scheduler.rows import accounted
 from jobgpu.scheduler.tres import gres_by_type, parse_tres, requested_tres, shared_units
-from jobgpu.scheduler.values import JobName
 
 HOST_LISTS = ["n1", "n[1-2]", "n[08-11,007],m3", "r[1-2]n[1-3]", "gpu-2,gpu-[9-10]", "c[1-2]-ib"]
 
@@ -72,16 +72,16 @@ def test_a_request_for_each_of_three_nodes(text, gpus):
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("123", JobName(number=123)),
-        ("123_0", JobName(number=123, array_task_id=0)),
-        ("123+1", JobName(number=123, het_offset=1)),
-        ("123_[9-99%5]", JobName(number=123, unstarted_tasks=True)),
-        ("123_4.batch", JobName(number=123, array_task_id=4, step="batch")),
-        ("123+0.0+1", JobName(number=123, het_offset=0, step="0+1")),
+        ("123", PrintedJob(job_id=123)),
+        ("123_0", PrintedJob(job_id=123, array_task_id=0)),
+        ("123+1", PrintedJob(job_id=123, het_offset=1)),
+        ("123_[9-99%5]", PrintedJob(job_id=123, unstarted_tasks=True)),
+        ("123_4.batch", PrintedJob(job_id=123, array_task_id=4, step="batch")),
+        ("123+0.0+1", PrintedJob(job_id=123, het_offset=0, step="0+1")),
     ],
 )
 def test_job_ids(text, name):
-    assert values.job_name(text) == name
+    assert read_job_id(text) == name
 
 
 @given(st.integers(0, 10**8))
@@ -119,7 +119,7 @@ def test_spellings_of_one_moment(text):
 
 @pytest.mark.parametrize("text", ["01/07/2026 14:00", "14:00:00", "2026-13-01T00:00:00", "46381.7"])
 def test_an_ambiguous_time_is_refused(text):
-    with pytest.raises(ValueError, match="no time such as"):
+    with pytest.raises(ValueError, match=r"no time|two ways"):
         values.moment(text)
 
 
@@ -135,7 +135,7 @@ def test_a_stub_row_names_nodes_only_if_it_has_them_all(tres, nodes, node_count)
 
 @given(st.text("0123456789:-.,[]_+=KMGTnc/ ", max_size=25))
 def test_readers_raise_nothing_but_value_error(text):
-    readers = [values.count, values.duration_s, values.moment, values.job_name, parse_tres]
+    readers = [values.count, values.duration_s, values.moment, read_job_id, parse_tres]
     for reader in [*readers, values.allocated_bytes, hostlist.expand]:
         with contextlib.suppress(ValueError):
             assert reader(text) == reader(text)

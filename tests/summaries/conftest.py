@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from jobgpu.config.accounting import AccountingConfig
 from jobgpu.model.run import run_of
 from jobgpu.model.selection import OWNER, Selection
+from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
-from jobgpu.queries.summary import SummaryRequest, summary
 from jobgpu.store.change import changing
-from jobgpu.store.ingest import store_record
-from jobgpu.store.runs import insert_run
+from jobgpu.store.runs.ingest import store_record
+from jobgpu.store.runs.rows import insert_run
 from tests import commands
 from tests.builders import BUSY, IDLE, record_of, summary_of
 
@@ -60,7 +60,7 @@ class Jobs:
     def summary(self, viewer=OWNER, **chosen):
         selection = Selection(**{"since": at(3, 1), "until": at(4, 1), **chosen})
         context = Context(self.db, self.config, viewer, at(4, 10, 12))
-        return summary(context, SummaryRequest(selection=selection))
+        return overview_of(context, OverviewRequest(selection=selection))
 
 
 @pytest.fixture

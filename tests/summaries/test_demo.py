@@ -9,12 +9,12 @@ from itertools import pairwise
 
 import pytest
 
+from jobgpu import JobgpuError
 from jobgpu.config import Config
 from jobgpu.demo.folder import demo_folder
 from jobgpu.demo.month import simulate
-from jobgpu.errors import JobgpuError
 from jobgpu.store.database import open_database
-from jobgpu.store.ingest import store_records
+from jobgpu.store.runs.ingest import store_records
 from tests.builders import START, record_of
 from tests.summaries.conftest import jobgpu
 

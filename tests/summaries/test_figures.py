@@ -3,15 +3,16 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.excuses import Excuse
 from jobgpu.analysis.overview import Overview
-from jobgpu.errors import JobgpuError
 from jobgpu.gpu.xid import xid_incident
 from jobgpu.model.device import Mig
-from jobgpu.model.selection import JobRef, Viewer
-from jobgpu.report import summary_words as words
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.selection import Viewer
+from jobgpu.report import overview_words as words
+from jobgpu.store.assessor import insert_excuse
 from jobgpu.store.change import changing
-from jobgpu.store.excuses import insert_excuse
 from tests.builders import BUSY, IDLE, card, summary_of
 from tests.summaries.conftest import HOUR_S, at, worked
 

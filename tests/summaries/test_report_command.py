@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from jobgpu.report.folder import file_name
-from jobgpu.report.summary import render_summary
+from jobgpu.report.overview import file_name, render_overview
 from jobgpu.report.terminal import ASCII, width_of
 from tests.builders import summary_of
 from tests.summaries.conftest import MARCH, at, jobgpu, worked
@@ -98,7 +97,7 @@ def test_hostile_names_come_back_whole_from_json(hostile):
 
 def test_long_names_and_large_figures_fit_80_ascii_columns(jobs):
     jobs.add(worked(100, 4000), name="学習" * 200, user="a.very.long.login@example.org")
-    text = render_summary(jobs.summary(), jobs.config, style=ASCII)
+    text = render_overview(jobs.summary(), jobs.config, style=ASCII)
     assert text.isascii()
     assert max(map(len, text.splitlines())) <= 80
 

@@ -1,35 +1,17 @@
 """Findings: what happened to a run's GPU-hours, and what to change."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 
-from jobgpu.analysis.findings import hardware, kernels, sizing, unused, waiting
 from jobgpu.analysis.findings.case import Case
 from jobgpu.analysis.findings.judge import SEVERITIES, trials
+from jobgpu.analysis.findings.rule import RULES as RULES
 from jobgpu.config.findings import FindingsConfig
 from jobgpu.model.assessment import Finding
 
-# Where two rules could claim the same hours, the earlier one has them.
-RULES = {
-    rule.id: rule
-    for rule in (
-        unused.holding_memory,
-        unused.never_used,
-        unused.idle_gpus,
-        unused.imbalanced,
-        waiting.late_start,
-        waiting.idle_tail,
-        kernels.transfer_bound,
-        kernels.small_kernels,
-        waiting.starved,
-        kernels.tensor_cores_unused,
-        kernels.memory_bound,
-        sizing.fits_smaller_gpu,
-        sizing.near_memory_limit,
-        hardware.throttled,
-        hardware.hardware_errors,
-        hardware.suspect_readings,
-    )
-}
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def findings_of(case: Case) -> tuple[Finding, ...]:

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from jobgpu.analysis.figures import HOUR_S
 from jobgpu.analysis.findings.pace import did_nothing, idle_ends
 from jobgpu.config import Config
-from jobgpu.model.assessment import DeviceFigures, Figures, Offer
+from jobgpu.model.assessment import DeviceFigures, Offer, RunFigures
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
-from jobgpu.model.units import duration, percent
+from jobgpu.model.units import HOUR_S, duration, percent
 
 _NO_PROCESS = 0.95
 _STEADY = 0.9
@@ -32,10 +31,10 @@ class Lost(Struct, frozen=True):
 
 class Case(Struct, frozen=True, kw_only=True):
     run: Run
-    figures: Figures
+    figures: RunFigures
     config: Config
     offers: Sequence[Offer]
-    excuse: str | None
+    not_judged: str | None
     """Why the job's use of its GPUs is not judged at all."""
     unjudged: Sequence[tuple[DeviceFigures, str]] = ()
     """Each with the reason."""
@@ -89,9 +88,9 @@ class Case(Struct, frozen=True, kw_only=True):
         return total / busy if busy else None
 
 
-def case_of(run: Run, figures: Figures, config: Config, offers: Sequence[Offer] = ()) -> Case:
-    if excuse := _excuse(run, figures, config):
-        return Case(run=run, figures=figures, config=config, offers=offers, excuse=excuse)
+def case_of(run: Run, figures: RunFigures, config: Config, offers: Sequence[Offer] = ()) -> Case:
+    if why := _why_not_judged(run, figures, config):
+        return Case(run=run, figures=figures, config=config, offers=offers, not_judged=why)
     settings = config.findings
     unjudged, idle, working, ends = [], [], [], []
     for device in figures.devices:
@@ -115,7 +114,7 @@ def case_of(run: Run, figures: Figures, config: Config, offers: Sequence[Offer] 
         figures=figures,
         config=config,
         offers=offers,
-        excuse=None,
+        not_judged=None,
         unjudged=unjudged,
         idle=idle,
         working=working,
@@ -131,7 +130,7 @@ def shortest_s(run: Run, config: Config) -> float:
     return max(settings.min_job_s, settings.interactive_min_job_s if run.interactive else 0)
 
 
-def _excuse(run: Run, figures: Figures, config: Config) -> str | None:
+def _why_not_judged(run: Run, figures: RunFigures, config: Config) -> str | None:
     if not figures.breakdown.measured:
         return "it has no readings"
     if run.elapsed_s < shortest_s(run, config):

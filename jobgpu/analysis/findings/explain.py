@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from jobgpu.analysis.findings import RULES
 from jobgpu.analysis.findings.case import case_of, shortest_s
 from jobgpu.analysis.findings.judge import trials
-from jobgpu.analysis.findings.rule import Comparison
+from jobgpu.analysis.findings.rule import RULES, Comparison
 from jobgpu.analysis.names import named
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, DeviceFigures, Offer, Severity
@@ -42,7 +41,7 @@ def explain(assessment: Assessment, config: Config, offers: Sequence[Offer] = ()
     for device, reason in case.unjudged:
         groups.setdefault(f"not judged, with {reason}", []).append(device)
     return Explanation(
-        not_judged=case.excuse,
+        not_judged=case.not_judged,
         min_job_s=shortest_s(assessment.run, config),
         min_coverage=config.findings.min_coverage,
         idle_below=config.findings.idle_below,

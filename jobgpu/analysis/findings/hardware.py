@@ -1,11 +1,30 @@
 """Trouble with the card or its readings, which is never the user's doing."""
 
+from msgspec import Struct
+
 from jobgpu.analysis.findings.case import Case, wasted
-from jobgpu.analysis.findings.faults import Fault, faults_of
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
 from jobgpu.analysis.names import device_name, named
 from jobgpu.model.assessment import DeviceFigures
-from jobgpu.model.units import percent
+from jobgpu.model.summary import Summary
+from jobgpu.model.units import percent, plural
+
+
+class Fault(Struct, frozen=True):
+    what: str
+    serious: bool
+
+
+def faults_of(summary: Summary) -> list[Fault]:
+    faults = [
+        Fault(incident.message.rstrip("."), incident.serious)
+        for incident in summary.incidents
+        if incident.is_fault
+    ]
+    if errors := round(summary.counters.get("ecc_uncorrected", 0)):
+        faults.append(Fault(plural(errors, "uncorrected memory error"), True))
+    return faults
+
 
 _NOT_YOURS = "This is not your fault."
 _SUSPICIONS = {
@@ -19,6 +38,7 @@ _SUSPICIONS = {
     "site",
     "A GPU reported hardware errors",
     "Tell the cluster's admins which node it was.",
+    turn=201,
     always=True,
     overlaps=True,
     min_faults=1,
@@ -52,6 +72,7 @@ def hardware_errors(case: Case, trial: Trial) -> Draft | None:
     "site",
     "A GPU was slowed down by heat or its power supply",
     "Tell the cluster's admins which node it was.",
+    turn=200,
     overlaps=True,
     min_throttled_share=0.1,
 )
@@ -93,6 +114,7 @@ def _throttled_share(device: DeviceFigures, elapsed_s: float) -> float | None:
     "site",
     "Some readings cannot be trusted",
     "Ask the cluster's admins to check the GPU's counters.",
+    turn=202,
     always=True,
     min_suspect_devices=1,
 )

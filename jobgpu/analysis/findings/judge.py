@@ -21,7 +21,7 @@ def trials(case: Case, rules: Iterable[Rule]) -> Iterator[tuple[Rule, Trial, Fin
         trial = Trial(thresholds, found)
         if not site.enabled:
             trial.reason = "the site has turned it off"
-        elif case.excuse and not rule.always:
+        elif case.not_judged and not rule.always:
             trial.reason = "the job is not judged"
         elif draft := rule.judge(case, trial):
             found[rule.id] = _finished(draft, rule, trial, case, site)

@@ -40,6 +40,7 @@ def _gaps(case: Case, trial: Trial) -> float:
     "waste",
     "The time went into copying data",
     "Keep data on the GPU, and copy while it computes.",
+    turn=40,
     max_sm_share=0.5,
     min_lost_share=0.15,
     min_mean_traffic_bytes_s=GIB / 2,
@@ -92,6 +93,7 @@ def transfer_bound(case: Case, trial: Trial) -> Draft | None:
     "waste",
     "The work came in pieces too small for the GPU",
     "Give the GPU more to do at once, with larger batches or fused kernels.",
+    turn=41,
     max_sm_share=0.3,
     min_lost_share=0.05,
     max_gaps_sm_share=0.1,
@@ -129,6 +131,7 @@ def small_kernels(case: Case, trial: Trial) -> Draft | None:
     "hint",
     "Tensor cores were not used",
     "Try TF32 or mixed precision, if the results allow it.",
+    turn=110,
     min_fp32_share=0.3,
     max_tensor_share=0.01,
 )
@@ -152,6 +155,7 @@ def tensor_cores_unused(case: Case, trial: Trial) -> Draft | None:
     "hint",
     "Memory bandwidth set the pace",
     "Move fewer bytes, with fused kernels or smaller data types.",
+    turn=111,
     min_dram_share=0.6,
 )
 def memory_bound(case: Case, trial: Trial) -> Draft | None:

@@ -78,6 +78,11 @@ class Rule:
     """It looks at jobs that are otherwise not judged, too."""
     overlaps: bool
     """Its hours may be those of earlier rules, so it is given only what they left."""
+    turn: int
+
+
+RULES: dict[str, Rule] = {}
+"""By id, in their turns. The package `findings` imports every module that has one."""
 
 
 def rule(
@@ -85,14 +90,25 @@ def rule(
     title: str,
     advice: str,
     *,
+    turn: int = 100,
     always: bool = False,
     overlaps: bool = False,
     **thresholds: float,
 ) -> Callable[[Judge], Rule]:
-    """The function's name is the finding's id."""
-    return lambda judge: Rule(
-        judge.__name__, title, advice, kind, thresholds, judge, always, overlaps
-    )
+    """Makes a function a rule, and adds it to `RULES`. Its name is the finding's id.
+
+    Rules are tried by `turn`, lowest first. Where two could claim the same hours, the earlier has
+    them, and a rule can see what the earlier ones found.
+    """
+
+    def register(judge: Judge) -> Rule:
+        made = Rule(judge.__name__, title, advice, kind, thresholds, judge, always, overlaps, turn)
+        ordered = sorted([*RULES.values(), made], key=lambda each: each.turn)
+        RULES.clear()
+        RULES.update({each.id: each for each in ordered})
+        return made
+
+    return register
 
 
 def spelt(name: str, value: float | str | None) -> str:

@@ -16,6 +16,7 @@ _COMPUTE_HEADROOM = 1.5
     "hint",
     "A smaller GPU would do",
     "Ask for a MIG slice or a smaller model of GPU.",
+    turn=120,
     overlaps=True,
     max_load_share=0.2,
     max_memory_share=0.8,
@@ -88,13 +89,14 @@ def _move_to(offer: Offer, case: Case, device: DeviceFigures, load: float) -> Dr
     "hint",
     "GPU memory was nearly full",
     "Leave room in GPU memory, with a smaller batch or mixed precision.",
+    turn=121,
     always=True,
     min_memory_share=0.95,
 )
 def near_memory_limit(case: Case, trial: Trial) -> Draft | None:
     # A job that runs out of memory often does so in its first minute.
     failed = case.run.state == "FAILED"
-    if not trial.needs(failed or not case.excuse, case.excuse or ""):
+    if not trial.needs(failed or not case.not_judged, case.not_judged or ""):
         return None
     fullest = max(case.figures.devices, key=lambda d: _memory_share(d) or 0.0, default=None)
     if fullest is None or not trial.meets("min_memory_share", _memory_share(fullest)):

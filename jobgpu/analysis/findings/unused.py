@@ -17,6 +17,7 @@ _RESERVE_BYTES = GIB  # other tools count the driver's reserve as used
     "waste",
     "Memory was held, but no work was done",
     "Let a job end when it has no work for its GPU.",
+    turn=10,
     min_held_bytes=GIB,
     min_held_share=0.25,
 )
@@ -57,6 +58,7 @@ def _cancel(case: Case) -> tuple[str, ...]:
     "waste",
     "No GPU work was done",
     "Check that the program finds the GPU, or run it without one.",
+    turn=11,
 )
 def never_used(case: Case, trial: Trial) -> Draft | None:
     if not (
@@ -92,6 +94,7 @@ def never_used(case: Case, trial: Trial) -> Draft | None:
     "waste",
     "Some of the GPUs did nothing",
     "Ask for only the GPUs that the program uses, or start a process for each.",
+    turn=12,
     min_idle_devices=1,
 )
 def idle_gpus(case: Case, trial: Trial) -> Draft | None:
@@ -140,6 +143,7 @@ def _fewer(case: Case, needed: Counter[str | None], had: Counter[str | None]) ->
     "waste",
     "The work was spread unevenly",
     "Give each GPU the same amount of work.",
+    turn=20,
     min_spread_share=0.3,
     min_lost_share=0.1,
 )

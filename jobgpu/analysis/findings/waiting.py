@@ -22,6 +22,7 @@ def _long_enough(case: Case, trial: Trial, idle_s: float) -> bool:
     "waste",
     "GPU work started late",
     "Prepare data and software in a job without GPUs.",
+    turn=30,
     min_idle_s=90,
     min_idle_share=0.2,
     min_long_idle_s=3600,
@@ -50,6 +51,7 @@ def late_start(case: Case, trial: Trial) -> Draft | None:
     "waste",
     "The GPU sat idle after its work had ended",
     "End the job when its GPU work ends, and do the rest without GPUs.",
+    turn=31,
     min_idle_s=60,
     min_idle_share=0.2,
     min_long_idle_s=3600,
@@ -87,6 +89,7 @@ def idle_tail(case: Case, trial: Trial) -> Draft | None:
     "waste",
     "The GPU kept waiting for work",
     "Prepare the next batch while the GPU computes, with more data-loading workers.",
+    turn=50,
     min_waiting_share=0.4,
     min_lost_share=0.15,
 )

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.source import SourceError
 
 USUAL_FOLDERS = (

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.bindings import load_bindings
 from jobgpu.gpu.dcgm.fields import blank_reason
 from jobgpu.gpu.source import INTERVAL_S, SourceError
@@ -59,7 +59,7 @@ def refusal_ignored() -> Iterator[None]:
             raise
 
 
-class Sample(NamedTuple):
+class FieldValue(NamedTuple):
     entity: Entity
     field: int
     at_s: float
@@ -114,14 +114,14 @@ class Connection:
             self._field_groups[fields] = self.call("dcgmFieldGroupCreate", list(fields), name)
         return self._field_groups[fields]
 
-    def latest(self, entities: Sequence[Entity], fields: Sequence[int]) -> Iterator[Sample]:
+    def latest(self, entities: Sequence[Entity], fields: Sequence[int]) -> Iterator[FieldValue]:
         """The newest sample of each watched field that has one."""
         for values in self._values(entities, fields, 0):
             both = zip(_AS_INTEGER.iter_unpack(values), _AS_DOUBLE.iter_unpack(values), strict=True)
             for (kind, number, field, form, status, at_us, integer), (double,) in both:
                 if status == 0:
                     value = double if form == _DOUBLE else integer
-                    yield Sample((kind, number), field, at_us / 1e6, value)
+                    yield FieldValue((kind, number), field, at_us / 1e6, value)
 
     def live(
         self, entities: Sequence[Entity], fields: Sequence[int]
@@ -141,7 +141,7 @@ class Connection:
             some = entities[first : first + _ENTITIES_A_CALL]
             yield self.call("dcgmEntitiesGetLatestValues", some, fields, flags)
 
-    def since(self, group: int, fields: tuple[int, ...], since_s: float) -> list[Sample]:
+    def since(self, group: int, fields: tuple[int, ...], since_s: float) -> list[FieldValue]:
         """Oldest first. It costs as much for each entity and field as `latest` does for all."""
         samples = []
 
@@ -149,7 +149,7 @@ class Connection:
             for entry in values[:count]:
                 if entry.status == 0:
                     value = entry.value.dbl if entry.fieldType == _DOUBLE else entry.value.i64
-                    samples.append(Sample((kind, number), entry.fieldId, entry.ts / 1e6, value))
+                    samples.append(FieldValue((kind, number), entry.fieldId, entry.ts / 1e6, value))
             return 0
 
         callback = self._agent.dcgmFieldValueEntityEnumeration_f(take)

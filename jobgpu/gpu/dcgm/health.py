@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from jobgpu.config.dcgm import DcgmConfig, HealthCheck
+from jobgpu.config.node import DcgmConfig, HealthCheck
 from jobgpu.gpu.dcgm import fields
 from jobgpu.gpu.dcgm.connection import Connection, Entity, refusal_ignored
 from jobgpu.gpu.xid import xid_incident

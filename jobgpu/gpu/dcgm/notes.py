@@ -6,7 +6,7 @@ a dead agent left, and nothing else.
 
 from pathlib import Path
 
-from jobgpu.files import finished_files
+from jobgpu.system.files import finished_files
 
 _PAUSE = ".paused"
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from jobgpu.gpu.dcgm import fields
-from jobgpu.gpu.dcgm.connection import Connection, Entity, Sample, refusal_ignored
+from jobgpu.gpu.dcgm.connection import Connection, Entity, FieldValue, refusal_ignored
 from jobgpu.gpu.dcgm.watches import PROFILING_KEEP_S, Watch, Watches
 from jobgpu.gpu.source import INTERVAL_S
 from jobgpu.model.metrics import NO_DATA, NOT_SUPPORTED, PAUSED
@@ -47,7 +47,7 @@ class Sampler:
     def read(self, entities: Collection[Entity], now_s: float) -> dict[Entity, Reading]:
         """An entity whose samples have stopped coming is left out."""
         readings = {}
-        histories: dict[int, list[Sample]] = {}
+        histories: dict[int, list[FieldValue]] = {}
         for entity, samples in self._fresh_samples(entities, now_s).items():
             watch, series = self._watches.of[entity], self._series[entity]
             reading = _reading(samples, watch, series, self._watches.paused and not watch.has_gpm)
@@ -62,7 +62,7 @@ class Sampler:
 
     def _fresh_samples(
         self, entities: Collection[Entity], now_s: float
-    ) -> dict[Entity, list[Sample]]:
+    ) -> dict[Entity, list[FieldValue]]:
         # The engine logs an error for each field that is asked for and not watched.
         alike = defaultdict(list)
         for entity in entities:
@@ -76,7 +76,7 @@ class Sampler:
         return fresh
 
     def _catch_up(
-        self, entity: Entity, histories: dict[int, list[Sample]], now_s: float
+        self, entity: Entity, histories: dict[int, list[FieldValue]], now_s: float
     ) -> dict[str, float]:
         """Mean activity over the samples not yet seen. `histories` has this read's, by group."""
         group, series = self._watches.of[entity].group, self._series[entity]
@@ -94,7 +94,7 @@ class Sampler:
         return means
 
 
-def _reading(samples: list[Sample], watch: Watch, series: _Series, paused: bool) -> Reading:
+def _reading(samples: list[FieldValue], watch: Watch, series: _Series, paused: bool) -> Reading:
     values, reasons, blanks = {}, {}, 0
     for _, field, at_s, value in samples:
         if field >= fields.GRAPHICS_ACTIVE and (paused or at_s < series.first_valid_s):
@@ -113,7 +113,7 @@ def _reading(samples: list[Sample], watch: Watch, series: _Series, paused: bool)
     return Reading(source="dcgm", values=values, missing=missing, invalid=blanks)
 
 
-def weighted_mean(samples: Sequence[Sample], since_s: float) -> float | None:
+def weighted_mean(samples: Sequence[FieldValue], since_s: float) -> float | None:
     """Each sample stands for the time since the one before: another watcher can change the pace."""
     total = measured_s = 0.0
     for sample in samples:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm import job_stats
 from jobgpu.gpu.dcgm.connection import Connection, EngineError, refusal_ignored
 from jobgpu.gpu.dcgm.health import Health
@@ -25,7 +25,7 @@ _PROMPT_S = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class WatchedRun:
     """Compared by identity, as a requeued job comes back under the same name."""
 
     name: str
@@ -53,8 +53,8 @@ class Session:
         self._health = Health(connection, config)
         self._instances: tuple[Instance, ...] = ()
         self._known: dict[str, Place] = {}
-        self._started: dict[Run, _Started] = {}
-        self._refused_s: dict[Run, float] = {}
+        self._started: dict[WatchedRun, _Started] = {}
+        self._refused_s: dict[WatchedRun, float] = {}
         self._places: dict[str, Place] = {}
         self._leftovers = notes.records()
         # An engine may have restarted since the note was made, so a pause is asked for anew.
@@ -64,7 +64,7 @@ class Session:
         places = read_places(self._connection, read_instances(self._connection))
         return [place.device for place in places.values()]
 
-    def follow(self, runs: Mapping[str, Run], paused: bool) -> None:
+    def follow(self, runs: Mapping[str, WatchedRun], paused: bool) -> None:
         while self._leftovers:
             job_stats.remove_record(self._connection, self._notes, self._leftovers.pop())
         self._set_paused(paused)
@@ -97,7 +97,7 @@ class Session:
             readings[uuid] = replace(reading, counters=totals[cards[uuid]], incidents=tuple(own))
         return readings
 
-    def stop(self, run: Run) -> dict[str, dict[str, float]]:
+    def stop(self, run: WatchedRun) -> dict[str, dict[str, float]]:
         started = self._started.get(run)
         if started is None:
             return {}
@@ -123,7 +123,7 @@ class Session:
         """The engine drops all but the job records and a pause, and those are in the notes."""
         self._connection.close()
 
-    def _due(self, runs: Mapping[str, Run]) -> list[Run]:
+    def _due(self, runs: Mapping[str, WatchedRun]) -> list[WatchedRun]:
         waiting = [run for run in runs.values() if run not in self._started]
         self._refused_s = {run: self._refused_s[run] for run in waiting if run in self._refused_s}
         since_s = {run: abs(self._clock() - at_s) for run, at_s in self._refused_s.items()}
@@ -144,7 +144,7 @@ class Session:
             if now != {uuid: place.entity for uuid, place in started.places.items()}:
                 self._end(run)
 
-    def _try_to_start(self, run: Run) -> None:
+    def _try_to_start(self, run: WatchedRun) -> None:
         places = {uuid: self._known[uuid] for uuid in run.uuids if uuid in self._known}
         reason = "it does not know the devices"
         try:
@@ -159,7 +159,7 @@ class Session:
             log.warning("DCGM does not watch %s for now: %s", run.name, reason)
         self._refused_s[run] = self._clock()
 
-    def _start(self, run: Run, places: dict[str, Place]) -> None:
+    def _start(self, run: WatchedRun, places: dict[str, Place]) -> None:
         group = self._connection.create_group(run.name)
         try:
             for entity in sorted({place.entity for place in places.values()}):
@@ -174,11 +174,11 @@ class Session:
                 self._release(run, group)
             raise
 
-    def _end(self, run: Run) -> None:
+    def _end(self, run: WatchedRun) -> None:
         self._release(run, self._started[run].group)
         self._refresh()
 
-    def _release(self, run: Run, group: int) -> None:
+    def _release(self, run: WatchedRun, group: int) -> None:
         started = self._started.pop(run, None)
         self._watches.remove(group)
         if started and started.has_record:

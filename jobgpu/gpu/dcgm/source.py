@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.notes import Notes
-from jobgpu.gpu.dcgm.session import Run, Session
+from jobgpu.gpu.dcgm.session import Session, WatchedRun
 from jobgpu.gpu.dcgm.worker import Worker
 from jobgpu.gpu.source import SourceError
 from jobgpu.model.device import Device
@@ -33,7 +33,7 @@ class DcgmSource:
         self._config = config
         self._notes = Notes(state_dir / "dcgm")
         self._inherited = set(self._notes.records())
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, WatchedRun] = {}
         self._paused_until_s = time.monotonic() + _INHERITED_PAUSE_S if self._notes.paused else 0.0
         self._session: Session | None = None
         self._closed = False
@@ -48,7 +48,7 @@ class DcgmSource:
             return
         start_s = None if run_name in self._inherited else time.time()
         self._inherited.discard(run_name)
-        self._runs = {**self._runs, run_name: Run(run_name, uuids, start_s)}
+        self._runs = {**self._runs, run_name: WatchedRun(run_name, uuids, start_s)}
         self._call(self._follow)
 
     def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:

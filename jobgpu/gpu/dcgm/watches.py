@@ -8,7 +8,7 @@ and hands it to another's when it goes.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobgpu.config.dcgm import DcgmConfig
+from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm import connection as engine
 from jobgpu.gpu.dcgm import fields
 from jobgpu.gpu.dcgm.connection import Connection, EngineError, Entity, refusal_ignored

@@ -6,7 +6,7 @@ import pynvml
 
 from jobgpu.gpu.nvml.inventory import Found, find_devices
 from jobgpu.gpu.nvml.probes import optional
-from jobgpu.gpu.nvml.watch import Watch
+from jobgpu.gpu.nvml.watch import DeviceWatch
 from jobgpu.gpu.source import SourceError
 from jobgpu.gpu.xid import xid_incident
 from jobgpu.model.device import Device
@@ -24,7 +24,7 @@ class NvmlSource:
         self._open = False
         self._found: dict[str | None, Found] = {}
         self._runs: dict[str, list[str | None]] = {}
-        self._watches: dict[str | None, Watch] = {}
+        self._watches: dict[str | None, DeviceWatch] = {}
         self._events: Any = None
         self._cards_with_events: set[str | None] = set()
 
@@ -46,7 +46,7 @@ class NvmlSource:
         self._runs[run_name] = [device.uuid for device in devices if device.uuid in self._found]
         for uuid in self._runs[run_name]:
             if uuid not in self._watches:
-                self._watches[uuid] = Watch(self._found[uuid], self._clock())
+                self._watches[uuid] = DeviceWatch(self._found[uuid], self._clock())
                 self._listen_to(self._found[uuid])
 
     def read(self, uuids: Sequence[str], *, counters: bool, gpm: bool = True) -> dict[str, Reading]:

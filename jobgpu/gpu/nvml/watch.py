@@ -22,7 +22,7 @@ _ECC = {
 }
 
 
-class Watch:
+class DeviceWatch:
     def __init__(self, found: Found, now_s: float) -> None:
         self.device, self._handle, self._card = found
         self.incidents: list[Incident] = []

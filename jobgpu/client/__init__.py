@@ -1,0 +1,1 @@
+"""Asking: the way to the database or the collector, and authentication."""

@@ -1,0 +1,59 @@
+"""Where the collector is."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from jobgpu import JobgpuError
+from jobgpu.config import Config
+
+DEFAULT_PORT = 6840
+
+
+def collector_url(config: Config) -> str | None:
+    delivery = config.deliver_to if config.deliver_to.startswith("http") else None
+    return config.collector.url or delivery
+
+
+def socket_path(config: Config) -> Path:
+    return Path(config.collector.socket or Path(config.state_dir, "collector.sock"))
+
+
+def listen_address(config: Config, listen: str | None = None) -> tuple[str, int]:
+    if listen := listen or config.collector.listen:
+        host, port = host_and_port(f"//{listen}")
+        if port is None:
+            raise JobgpuError(f"{listen!r} has no port: write it as 0.0.0.0:{DEFAULT_PORT}")
+        return host, port
+    url = collector_url(config) or ""
+    return "127.0.0.1", (host_and_port(url)[1] or 80) if url.startswith("http:") else DEFAULT_PORT
+
+
+def host_and_port(url: str) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname:
+            raise ValueError("it names no host")
+        return parts.hostname, parts.port
+    except ValueError as error:
+        raise JobgpuError(f"{url.removeprefix('//')!r} is no address: {error}") from error
+
+
+@contextmanager
+def short_name(path: Path) -> Iterator[str]:
+    """A socket's name has at most 107 bytes, however long its folder's path is."""
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def peer_uid(connection: socket.socket) -> int:
+    layout = struct.Struct("iII")
+    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+    return int(layout.unpack(found)[1])

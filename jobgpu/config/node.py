@@ -1,0 +1,88 @@
+"""Settings of a compute node: the agent, and its sources of readings."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+
+class GpuConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where readings come from."""
+
+    source: Literal["auto", "dcgm", "nvml", "replay"] = "auto"
+    """`auto` takes DCGM while its engine answers and NVML otherwise. `dcgm` does the same, but
+    `doctor` counts a missing engine as a fault. `replay` plays recordings and labels its records
+    as simulated."""
+    replay_traces: tuple[str, ...] = ()
+    """For `replay`: one file for each simulated GPU, in minor order, looped."""
+
+    def __post_init__(self) -> None:
+        if self.source == "replay" and not self.replay_traces:
+            raise ValueError("source = 'replay' needs replay_traces")
+
+
+class AgentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The agent on each compute node."""
+
+    partitions: tuple[str, ...] = ()
+    """For a pilot: measure only jobs in these partitions. Empty means all."""
+    users: tuple[str, ...] = ()
+    """For a pilot: measure only these users' jobs. Empty means all."""
+    site_prolog: str | None = None
+    """A prolog of the site's own, for jobgpu's to call first. Slurm gets its exit status. Run
+    `jobgpu install` after changing it."""
+    site_epilog: str | None = None
+    """The same for the epilog, which is called last."""
+    snapshot_interval_s: Annotated[float, Meta(ge=1, le=3600)] = 60
+    """How often a running job's figures are sent to the collector."""
+    allow_profiling: bool = False
+    """Pause DCGM's profiling fields on a node while a job with `jobgpu:profiling` in its comment
+    runs there, so that Nsight works on cards before Hopper. Other jobs on the node lose SM
+    activity for that time."""
+    drain_on_hardware_errors: bool = False
+    """Drain a node when one of its cards reports a serious fault."""
+    dcgm_exporter_mapping_dir: str | None = None
+    """Keep dcgm-exporter's job-mapping folder here."""
+
+    def covers(self, user: str | None, partition: str | None) -> bool:
+        return (not self.users or user in self.users) and (
+            not self.partitions or partition in self.partitions
+        )
+
+
+HealthCheck = Literal["pcie", "nvlink", "memory", "inforom", "thermal", "power", "driver"]
+
+_DEFAULT_PORT = 5555
+_HOST_AND_PORT = re.compile(r"(?:tcp://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
+
+
+class DcgmConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """NVIDIA's Data Center GPU Manager, version 3 or 4."""
+
+    address: str = "127.0.0.1:5555"
+    """Where this node's `nv-hostengine` listens: `host:port` or `unix:///path`."""
+    bindings_dir: str | None = None
+    """The folder with DCGM's `dcgm_agent.py`, if it is not where NVIDIA's packages put it."""
+    library_dir: str | None = None
+    """The folder with `libdcgm.so`, if it is not where NVIDIA's packages put it."""
+    health_checks: tuple[HealthCheck, ...] = ("pcie", "memory", "thermal", "driver")
+    """DCGM's passive checks, made at both ends of a job and every 30 s. There are also `nvlink`,
+    `inforom` and `power`. Empty turns the checks off, but not the recording of Xids."""
+    job_stats_keep_s: Annotated[float, Meta(ge=60, le=2_592_000)] = 21_600
+    """How long the engine keeps the samples behind DCGM's own job stats, at about 0.7 MB for each
+    GPU and hour. A longer job has no such cross-check. jobgpu's figures do not depend on it."""
+    accounting_mode: bool = False
+    """Let DCGM turn on the cards' accounting mode, which adds processes to its job stats. The mode
+    stays on afterwards."""
+
+    def __post_init__(self) -> None:
+        self.endpoint()
+
+    def endpoint(self) -> str | tuple[str, int]:
+        """A unix socket's path, or a host and a port."""
+        if self.address.startswith("unix:///"):
+            return self.address.removeprefix("unix://")
+        match = _HOST_AND_PORT.fullmatch(self.address)
+        if not match or not 0 < (port := int(match[2] or _DEFAULT_PORT)) < 65536:
+            raise ValueError("address must be 'host:port' or 'unix:///path'")
+        return match[1], port

@@ -1,0 +1,1 @@
+"""Warning about running jobs whose GPUs are idle, and cancelling them."""

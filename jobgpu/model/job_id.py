@@ -1,0 +1,48 @@
+"""A job's id, as people type it and as Slurm prints it."""
+
+import re
+
+from msgspec import Struct
+
+from jobgpu import JobgpuError
+
+_JOB = re.compile(r"(\d{1,10})(?:_(\d{1,10})|\+(\d{1,10})|(_\[.*))?(?:\.([\w+-]+))?", re.ASCII)
+
+
+class BadJobId(JobgpuError, ValueError):
+    """Text that names no job."""
+
+
+class JobRef(Struct, frozen=True):
+    """A job, one task of an array, or one component of a heterogeneous job."""
+
+    job_id: int
+    array_task_id: int | None = None
+    het_offset: int | None = None
+
+    @property
+    def label(self) -> str:
+        """The id as squeue and sacct print it."""
+        task = "" if self.array_task_id is None else f"_{self.array_task_id}"
+        return f"{self.job_id}{task}{'' if self.het_offset is None else f'+{self.het_offset}'}"
+
+
+class PrintedJob(JobRef, frozen=True):
+    """An id in Slurm's output, which can also be `123.batch` or `123_[9-99%5]`."""
+
+    unstarted_tasks: bool = False
+    step: str | None = None
+
+
+def read_job_id(text: str) -> PrintedJob:
+    """Any id that Slurm prints. Raises BadJobId."""
+    if not (match := _JOB.fullmatch(text.strip())):
+        raise BadJobId(f"{text[:40]!r} is no job id: write it as 123, 123_4 or 123+1")
+    task, offset = (None if part is None else int(part) for part in (match[2], match[3]))
+    return PrintedJob(int(match[1]), task, offset, bool(match[4]), match[5] and match[5].lower())
+
+
+def parse_job(text: str) -> JobRef:
+    """The job that a person means: a step stands for its job, and waiting tasks for their array."""
+    job = read_job_id(text)
+    return JobRef(job.job_id, job.array_task_id, job.het_offset)

@@ -1,0 +1,81 @@
+"""Whether two accounts of a job are of the same run. Nothing else decides that.
+
+Job ids are used again: by a requeue, after wrapping, and on other clusters. From Slurm 23.02 a
+record carries its run's start. Before that it has only the node's own times, the user and the
+restart count to go by.
+"""
+
+from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
+
+from jobgpu.model.record import Record
+from jobgpu.model.run import MAY_RUN_AGAIN, Run
+
+_SLACK_S = 120.0
+"""For slow prologs, and clocks that disagree."""
+_TRUNCATION_S = 2.0
+"""An overlap this short may come from Slurm's whole seconds alone."""
+
+
+class Fit(NamedTuple):
+    """How well an account fits a run. A greater one is better."""
+
+    overlap_s: float
+    starts_within: bool
+    nearness_s: float
+    certain: bool
+    """Enough to act on, as by cancelling the job. Filing a record needs only the best fit."""
+
+
+def fit(told: Record | Run, run: Run) -> Fit | None:
+    """How well a node's record, or Slurm's word, fits a run of that job. None if it cannot."""
+    if _differ(run.user, told.user):
+        return None
+    if (told.start if isinstance(told, Run) else told.slurm_start) == run.start:
+        return Fit(inf, True, 0.0, certain=True)
+    if isinstance(told, Run) or _differ(run.restart_count, told.restart_count):
+        return None
+    end = inf if run.end is None else run.end + 1
+    overlap_s = min(end, told.end) - max(run.start, told.start)
+    if told.slurm_start is not None:
+        # Slurm moves a job's start when its nodes have booted, or when it is resized.
+        if not is_from_slurm(run) or run.end is None or overlap_s <= _TRUNCATION_S:
+            return None
+    elif overlap_s < -_SLACK_S or (told.start >= end and _is_followed(run, told)):
+        return None
+    same_restart = (told.restart_count or 0) == (run.restart_count or 0)
+    return Fit(
+        overlap_s if overlap_s > _TRUNCATION_S else 0.0,
+        run.start <= told.start,
+        -abs(run.start - told.start),
+        certain=told.slurm_start is None and same_restart and told.start >= run.start - _SLACK_S,
+    )
+
+
+def best_run(told: Record | Run, runs: Mapping[int, Run]) -> int | None:
+    """The key of the one of a job's runs that fits best, if any fits."""
+    fits = {key: found for key, run in runs.items() if (found := fit(told, run)) is not None}
+    return max(fits, key=fits.__getitem__, default=None)
+
+
+def is_certainly_of(record: Record, run: Run) -> bool:
+    """Whether the record is this run's beyond doubt."""
+    found = fit(record, run)
+    named = (record.cluster, record.job_id, record.user) == (run.cluster, run.job_id, run.user)
+    return named and found is not None and found.certain
+
+
+def is_from_slurm(run: Run) -> bool:
+    """Slurm has described the run, so its start is exact. Records tell of no nodes or GPUs."""
+    return bool(run.reconciled or run.nodes or run.gpus)
+
+
+def _differ(one: object, other: object) -> bool:
+    return one is not None and other is not None and one != other
+
+
+def _is_followed(run: Run, record: Record) -> bool:
+    """A prolog after the end of such a run is more likely the next run's than a late one."""
+    same_restart = record.restart_count is not None and record.restart_count == run.restart_count
+    return run.state in MAY_RUN_AGAIN and record.ending != "no_prolog" and not same_restart

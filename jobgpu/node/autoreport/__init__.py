@@ -1,0 +1,1 @@
+"""The report that a job's output file gets when the job ends."""

@@ -1,0 +1,93 @@
+"""Putting together a run that has just ended, from whoever answers in time."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import asdict, replace
+
+from jobgpu import JobgpuError
+from jobgpu.analysis.figures import all_nodes_reported
+from jobgpu.client.ask import ask
+from jobgpu.config import Config
+from jobgpu.model.matching import fit
+from jobgpu.model.record import Record
+from jobgpu.model.run import Run, run_of
+from jobgpu.queries.jobs import RUN_SO_FAR, RunSoFar
+from jobgpu.scheduler.controller import live_run
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CONTROLLER_TIMEOUT_S = 5.0
+_ALONE_TIMEOUT_S = 1.0  # for a one-node job the collector adds only the site's kinds of device
+_COLLECTOR_TIMEOUT_S = 5.0
+_LASTING = ("name", "array_job_id", "array_task_id", "het_job_id", "het_offset", "interactive")
+
+
+class _Late(BaseException):
+    """Not an Exception, so that no client takes it for a reason to try again."""
+
+
+def ask_controller(config: Config, record: Record) -> Run | None:
+    return _within(CONTROLLER_TIMEOUT_S, lambda: live_run(config.slurm, record.job_id))
+
+
+def ask_collector(config: Config, record: Record, *, again: bool = False) -> RunSoFar:
+    timeout_s = _ALONE_TIMEOUT_S if record.node_count == 1 else _COLLECTOR_TIMEOUT_S
+    request = replace(record, summaries=())
+    return _within(timeout_s, lambda: ask(config, RUN_SO_FAR, request), again) or RunSoFar()
+
+
+def joined(record: Record, live: Run | None, stored: Run | None) -> Run:
+    """The node's own record, with what others know of the same user's same run."""
+    run = run_of(record)
+    if live and live.user == record.user:
+        if fit(record, live):
+            ended = live.state not in ("RUNNING", "COMPLETING")
+            run = _filled(replace(live, state=live.state if ended else None), run)
+            run = replace(run, end=live.end if live.state != "RUNNING" and live.end else record.end)
+        else:
+            run = replace(run, **{name: getattr(live, name) for name in _LASTING})
+    others: list[Record] = []
+    if stored and stored.user == record.user:
+        run = _filled(stored, run) if stored.reconciled else _filled(run, stored)
+        others = [one for one in stored.records if one.id != record.id and one.ending != "running"]
+    records = sorted([record, *others], key=lambda one: (one.node, one.start))
+    return replace(run, records=tuple(records), state=None if run.state == "RUNNING" else run.state)
+
+
+def wait_for_nodes(
+    config: Config, record: Record, live: Run | None, known: RunSoFar, until: float
+) -> RunSoFar:
+    pause_s = 0.25
+    while not all_nodes_reported(joined(record, live, known.run)) and time.time() < until:
+        time.sleep(max(0.0, min(pause_s, until - time.time())))
+        pause_s = min(pause_s * 1.5, 5.0)
+        answer = ask_collector(config, record, again=True)
+        known = answer if answer.run else known
+    return known
+
+
+def _filled(run: Run, other: Run) -> Run:
+    unknown = [name for name, value in asdict(run).items() if value in (None, (), {})]
+    return replace(run, **{name: getattr(other, name) for name in unknown})
+
+
+def _within(timeout_s: float, call: Callable[[], T], quietly: bool = False) -> T | None:
+    def interrupt(*_: object) -> None:
+        raise _Late
+
+    signal.signal(signal.SIGALRM, interrupt)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, timeout_s)
+            return call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except (_Late, JobgpuError, OSError) as error:
+        if not quietly:
+            log.info("a report got no answer: %s", str(error) or f"none in {timeout_s:g} s")
+        return None

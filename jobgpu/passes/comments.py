@@ -1,0 +1,98 @@
+"""Writing each run's figures to Slurm as a JS1 comment, for reportseff and the like."""
+
+from collections import defaultdict
+
+from jobgpu.analysis.figures import all_nodes_reported, figures_of
+from jobgpu.config import Config
+from jobgpu.model.assessment import DeviceFigures
+from jobgpu.model.run import MAY_RUN_AGAIN, Run
+from jobgpu.model.times import DAY_S
+from jobgpu.scheduler import js1
+from jobgpu.scheduler.accounting import BATCH
+from jobgpu.scheduler.sacct import Sacct
+from jobgpu.store.database import Database
+from jobgpu.store.runs.accounted import note_commented, uncommented_keys
+from jobgpu.store.runs.rows import load_run
+
+_WAIT_FOR_NODES_S = 900.0
+_LEAST_COVERAGE = 0.5
+"""JS1 has no way to say that a mean covers only part of the job."""
+
+
+def write_comments(db: Database, config: Config, now: float) -> bool:
+    """For the runs of the last day. True if some are left for a later pass."""
+    if not config.slurm.write_js1 or config.slurm.accounting in ("off", "controller"):
+        return False
+    keys = uncommented_keys(db, now - DAY_S)
+    if not keys:
+        return False
+    js1.require_writable(config.slurm)
+    clusters = defaultdict(list)
+    for run in (load_run(db, key) for key in keys[:BATCH]):
+        if all_nodes_reported(run) or now - run.until > _WAIT_FOR_NODES_S:
+            clusters[run.cluster].append(run)
+    for cluster, runs in clusters.items():
+        _write(config, cluster, runs)
+        note_commented(db, runs, now - DAY_S)
+    return len(keys) > sum(map(len, clusters.values()))
+
+
+def stats_of(run: Run) -> js1.JobStats | None:
+    """None unless every figure is known: readers take a missing one for 0, or crash."""
+    devices = figures_of(run).devices
+    if not (devices and all(map(_is_known, devices)) and run.cpus and run.host_memory_bytes):
+        return None
+    nodes = run.nodes or tuple(record.node for record in run.records)
+    stats = {}
+    for node in nodes:
+        here = _by_id([device for device in devices if device.node == node])
+        stats[node] = js1.NodeStats(
+            cpus=_whole(run.cpus / len(nodes)),
+            total_time=(run.cpu_time_s or 0) / len(nodes),
+            used_memory=(run.host_memory_peak_bytes or 0) // len(nodes),
+            total_memory=run.host_memory_bytes // len(nodes),
+            gpu_utilization={key: round(100 * (d.gpu_util or 0), 1) for key, d in here.items()},
+            gpu_used_memory={key: _used_bytes(d) for key, d in here.items()},
+            gpu_total_memory={key: d.summary.device.memory_total_bytes for key, d in here.items()},
+        )
+    origin = js1.Origin(simulated=run.simulated)
+    return js1.JobStats(
+        nodes=stats, total_time=round(run.elapsed_s), gpus=len(devices), jobgpu=origin
+    )
+
+
+def _write(config: Config, cluster: str, runs: list[Run]) -> None:
+    """sacctmgr overwrites the comment of whichever run is a job's last, so look before writing."""
+    listed = Sacct(config.slurm, cluster).runs_of([run.job_id for run in runs], steps=False)
+    last = {job.run.job_id: job for job in sorted(listed, key=lambda job: job.run.start)}
+    for run in runs:
+        job = last.get(run.job_id)
+        if job is None or job.run.start != run.start or job.run.state in MAY_RUN_AGAIN:
+            continue
+        if not job.admin_comment:
+            js1.set_comment(config.slurm, cluster, job.run.label, js1.encode(stats_of(run)))
+
+
+def _is_known(device: DeviceFigures) -> bool:
+    covered = device.gpu_hours > 0 and device.gpu_util_hours >= _LEAST_COVERAGE * device.gpu_hours
+    sized = bool(device.summary.device.memory_total_bytes) and _used_bytes(device) is not None
+    return covered and sized
+
+
+def _used_bytes(device: DeviceFigures) -> int | None:
+    peak = device.summary.peak("memory_used_bytes")
+    return None if peak is None else round(peak)
+
+
+def _by_id(devices: list[DeviceFigures]) -> dict[str, DeviceFigures]:
+    """By minor number. MIG instances share their card's, so further ones become `0.1`, `0.2`."""
+    found: dict[str, DeviceFigures] = {}
+    for position, device in enumerate(devices):
+        minor = device.summary.device.minor
+        key = str(position if minor is None else minor)
+        found[f"{key}.{position}" if key in found else key] = device
+    return found
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number

@@ -1,0 +1,167 @@
+"""Completing stored runs from Slurm's accounting, and adding the GPU jobs that no node reported."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.model.run import Run
+from jobgpu.model.times import DAY_S
+from jobgpu.scheduler.accounting import BATCH, Accounting, local_cluster
+from jobgpu.scheduler.commands import SlurmError
+from jobgpu.scheduler.rows import Accounted
+from jobgpu.store.change import changing
+from jobgpu.store.database import Database, read_mark, transaction, write_mark
+from jobgpu.store.runs.accounted import is_settled, silent_runs, store_accounted, unsettled_runs
+from jobgpu.store.runs.ingest import close_run
+
+_OVERLAP_S = 600.0
+"""Each search goes back this far into the last one: slurmdbd hears of a job's end a little late."""
+_SECOND_LOOK_S = 2 * DAY_S
+"""After an outage it hears much later, so once a day this much is searched again."""
+_WINDOW_S = DAY_S / 4
+_LATE_S = 300.0
+"""How long after a run's end its steps and its nodes' records are still expected."""
+_URGENT_S = 900.0
+_GIVE_UP_S = 7 * DAY_S
+_SILENT_S = 3600.0
+
+JobKey = tuple[str, int]
+
+
+def reconcile(db: Database, config: Config, now: float) -> bool:
+    """One pass. True while runs that have just ended still wait for Slurm's word.
+
+    If a cluster does not answer, the others are served before SlurmError is raised.
+    """
+    alive: set[JobKey] = set()
+    failures: dict[str | None, SlurmError] = {}
+    if config.slurm.accounting != "off":
+        waiting = _waiting(db, now)
+        searched = config.slurm.clusters or (local_cluster(),)
+        for cluster in dict.fromkeys([*searched, *waiting]):
+            try:
+                accounting = Accounting(config.slurm, cluster)
+                if cluster in waiting:
+                    alive |= _complete(db, config, accounting, waiting[cluster], now)
+                if cluster in searched:
+                    _search(db, config, accounting, now)
+            except SlurmError as error:
+                failures[cluster] = error
+    _close_silent(db, config, now, lambda run: run.cluster in failures or _key(run) in alive)
+    if failures:
+        raise SlurmError("; ".join(dict.fromkeys(map(str, failures.values()))))
+    urgent = unsettled_runs(db, now - _URGENT_S) if config.slurm.accounting != "off" else []
+    return any(run.end is not None for run in urgent)
+
+
+def windows(since: float, until: float) -> Iterator[tuple[float, float]]:
+    """A long time in pieces, each of which slurmdbd can answer quickly."""
+    while since < until:
+        yield since, min(until, since + _WINDOW_S)
+        since += _WINDOW_S
+
+
+def batches(job_ids: Iterable[int]) -> Iterator[list[int]]:
+    ordered = sorted(set(job_ids))
+    return (ordered[first : first + BATCH] for first in range(0, len(ordered), BATCH))
+
+
+def by_job(runs: Iterable[Run]) -> list[list[Run]]:
+    jobs = defaultdict(list)
+    for run in runs:
+        jobs[*_key(run), run.array_task_id].append(run)
+    return list(jobs.values())
+
+
+def _waiting(db: Database, now: float) -> dict[str, dict[int, bool]]:
+    """By cluster and job id: whether the job has a run that has ended."""
+    waiting: dict[str, dict[int, bool]] = defaultdict(dict)
+    for run in unsettled_runs(db, now - _GIVE_UP_S):
+        jobs = waiting[run.cluster]
+        jobs[run.job_id] = jobs.get(run.job_id, False) or run.end is not None
+    return dict(waiting)
+
+
+def _complete(
+    db: Database, config: Config, accounting: Accounting, jobs: dict[int, bool], now: float
+) -> set[JobKey]:
+    """Returns the jobs that Slurm says are running. Their steps, which are costly, can wait."""
+    alive = set()
+    for ended in (True, False):
+        for job_ids in batches(job_id for job_id in jobs if jobs[job_id] == ended):
+            found = accounting.runs_of(job_ids, steps=ended)
+            if not ended and (over := [job.run.job_id for job in found if job.run.end]):
+                found = [job for job in found if job.run.job_id not in over]
+                found += accounting.runs_of(sorted(set(over)))
+            _store(db, config, found, now, lambda run: False)
+            alive |= {_key(job.run) for job in found if job.run.end is None}
+    return alive
+
+
+def _search(db: Database, config: Config, accounting: Accounting, now: float) -> None:
+    """Look through the runs that have ended since the last search."""
+    marks = {name: f"slurm_{name}:{accounting.cluster or ''}" for name in ("from", "to", "again")}
+    first, reached, looked_again = (read_mark(db, name) for name in marks.values())
+    if first is None or reached is None or looked_again is None:
+        first = reached = now - max(1.0, config.slurm.first_look_back_s)
+        looked_again = now
+    since = min(reached, now) - _OVERLAP_S
+    if abs(now - looked_again) > DAY_S:
+        since, looked_again = min(since, now - _SECOND_LOOK_S), now
+    for start, end in windows(max(first, since), now):
+        _add_unreported(db, config, accounting, accounting.ended(start, end), now)
+        with transaction(db):
+            for name, value in zip(marks.values(), (first, end, looked_again), strict=True):
+                write_mark(db, name, value)
+
+
+def _add_unreported(
+    db: Database, config: Config, accounting: Accounting, ended: Sequence[Accounted], now: float
+) -> None:
+    news = {
+        (job.run.job_id, job.run.start)
+        for job in ended
+        if job.has_gpus
+        and config.agent.covers(job.run.user, job.run.partition)
+        and not is_settled(db, job.run)
+    }
+
+    def is_wanted(run: Run) -> bool:
+        return (run.job_id, run.start) in news and bool(run.gpus or run.shared_gpus)
+
+    for job_ids in batches(job_id for job_id, _ in news):
+        _store(db, config, accounting.runs_of(job_ids), now, is_wanted)
+
+
+def _store(
+    db: Database,
+    config: Config,
+    jobs: Sequence[Accounted],
+    now: float,
+    is_wanted: Callable[[Run], bool],
+) -> None:
+    runs = [
+        replace(job.run, reconciled=False) if _is_unfinished(job, now) else job.run for job in jobs
+    ]
+    with changing(db, config) as change:
+        for runs_of_job in by_job(runs):
+            store_accounted(change, runs_of_job, is_wanted)
+
+
+def _is_unfinished(job: Accounted, now: float) -> bool:
+    return job.provisional and (job.run.end is None or now - job.run.end < _LATE_S)
+
+
+def _close_silent(db: Database, config: Config, now: float, may_run: Callable[[Run], bool]) -> None:
+    silent_s = max(_SILENT_S, 3 * config.agent.snapshot_interval_s)
+    silent = silent_runs(db, now - _LATE_S, now - silent_s)
+    if keys := [key for key, run in silent.items() if run.end is not None or not may_run(run)]:
+        with changing(db, config) as change:
+            for key in keys:
+                close_run(change, key)
+
+
+def _key(run: Run) -> JobKey:
+    return run.cluster, run.job_id

@@ -1,0 +1,39 @@
+"""The steps of a pass that send the mail which is due, and forget old mail and decisions."""
+
+from typing import get_args
+
+from jobgpu.config import Config
+from jobgpu.mail.job_mail import queue_job_mail
+from jobgpu.mail.queue import send_queued
+from jobgpu.model.letter import Kind
+from jobgpu.model.times import DAY_S
+from jobgpu.store.database import Database, read_mark, transaction, write_mark
+from jobgpu.store.decisions import forget_decisions
+from jobgpu.store.letters import count_unsent, forget_mail
+
+_BUDGET_S = 15
+_KEEP_JOB_MAIL_DAYS = 30
+_FORGOTTEN_MARK = "mail_forgotten_at"
+
+
+def mail_pass(db: Database, config: Config, now: float) -> bool:
+    """True while any mail waits for records or for the server."""
+    try:
+        waiting = queue_job_mail(db, config, now, budget_s=_BUDGET_S)
+    finally:
+        if config.mail.configured:
+            send_queued(db, config, now, budget_s=_BUDGET_S)
+    return waiting or (config.mail.configured and count_unsent(db, "queued") > 0)
+
+
+def forget_old(db: Database, config: Config, now: float) -> None:
+    """Once a day, whether or not mail is set up: the guard logs its dry runs without it."""
+    keep_days = config.mail.keep_days
+    if now - (read_mark(db, _FORGOTTEN_MARK) or 0) < DAY_S:
+        return
+    with transaction(db):
+        for kind in get_args(Kind):
+            days = min(keep_days, _KEEP_JOB_MAIL_DAYS) if kind == "job" else keep_days
+            forget_mail(db, kind, now - days * DAY_S)
+        forget_decisions(db, now - keep_days * DAY_S)
+        write_mark(db, _FORGOTTEN_MARK, now)

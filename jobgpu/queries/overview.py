@@ -1,0 +1,211 @@
+"""The overview of a period, for a user, an account or the whole cluster."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from jobgpu import JobgpuError
+from jobgpu.analysis.findings import RULES
+from jobgpu.analysis.overview import (
+    BestChange,
+    FindingTotal,
+    JobGroup,
+    Overview,
+    Period,
+    Scope,
+    troubled_cards,
+)
+from jobgpu.analysis.trend import bounds_of, earlier_periods, step_for, steps_of
+from jobgpu.analysis.usage import Key, UsageRequest, UsageRow
+from jobgpu.model.selection import Selection
+from jobgpu.model.times import LATEST
+from jobgpu.model.units import moment
+from jobgpu.queries.query import Context, Query
+from jobgpu.queries.usage import RENEWING, usage_query
+from jobgpu.store.assessor import assessor
+from jobgpu.store.change import has_stale_runs
+from jobgpu.store.runs.overview import PeriodRuns
+from jobgpu.store.runs.rows import load_run
+from jobgpu.store.totals.periods import covered_time, totals_zone
+
+MAX_CARDS = 100
+
+
+class OverviewRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    selection: Selection = Selection()
+    """With users it is theirs, else with accounts theirs, and else the cluster's. With no times,
+    it covers the last 30 days."""
+    rows: Annotated[int, Meta(ge=1, le=1000)] = 10
+    """The most jobs, users and accounts to list."""
+    earlier: Annotated[int, Meta(ge=0, le=24)] = 3
+    """The most periods to compare with."""
+    steps: bool = True
+    """Whether to divide the period for a chart."""
+
+
+def overview_of(context: Context, request: OverviewRequest) -> Overview:
+    overview = _heading(context, request.selection)
+    selection = overview.selection
+    runs = PeriodRuns(context.db, context.viewer, selection)
+    if until := runs.pruned_until():
+        day = moment(until, totals_zone(context.db, context.config), "%Y-%m-%d")
+        note = f"Pruned jobs, up to {day}, are in the totals of whole days, and in no list."
+        overview = replace(overview, pruned=True, notes=(*overview.notes, note))
+    if overview.total is None:
+        return overview
+    if has_stale_runs(context.db, context.config):
+        overview = replace(overview, notes=(*overview.notes, RENEWING))
+    findings = [(_cause(context, row), row["run"]) for row in runs.findings()]
+    causes = {cause: key for cause, key in findings if cause.waste}
+    wasteful = {cause.id for cause in causes}
+    overview = replace(
+        overview,
+        earlier=_earlier(context, selection, request.earlier),
+        causes=tuple(causes),
+        remarks=tuple(cause for cause, _ in findings if cause.id not in wasteful),
+        best_change=_best_change(context, causes),
+        jobs=tuple(_job_group(context, row) for row in runs.wasteful_groups(request.rows)),
+    )
+    if request.steps:
+        overview = _with_steps(context, overview)
+    if overview.scope != "user":
+        users = _usage(context, selection, "user", sort="wasted_gpu_hours")
+        overview = replace(overview, users=tuple(users[: request.rows]), user_count=len(users))
+    if overview.scope == "cluster":
+        overview = _with_cluster(context, overview, runs, request.rows)
+    return overview
+
+
+def _usage(
+    context: Context, selection: Selection, *by: Key, sort: str | None = None
+) -> list[UsageRow]:
+    return list(usage_query(context, UsageRequest(by=by, selection=selection, sort=sort)).rows())
+
+
+def _total(context: Context, selection: Selection) -> UsageRow | None:
+    return next(iter(_usage(context, selection)), None)
+
+
+def _heading(context: Context, selection: Selection) -> Overview:
+    scope: Scope = "user" if selection.users else "account" if selection.accounts else "cluster"
+    if scope == "cluster" and not context.viewer.sees_all:
+        raise JobgpuError("the cluster's report is for admins: `jobgpu report` gives your own")
+    if not all(0 <= (time or 0) < LATEST for time in (selection.since, selection.until)):
+        raise JobgpuError("a summary's times must lie between 1970 and 2286")
+    zone = totals_zone(context.db, context.config)
+    since, until = bounds_of(selection.since, selection.until, context.now, zone)
+    selection = replace(selection, since=since, until=until)
+    return Overview(
+        scope=scope,
+        name=", ".join(selection.users or selection.accounts or selection.clusters) or None,
+        selection=selection,
+        time_zone=zone.key,
+        currency=context.config.accounting.currency,
+        total=_total(context, selection),
+        notes=tuple(_privacy_notes(context, selection)),
+    )
+
+
+def _privacy_notes(context: Context, selection: Selection) -> Iterator[str]:
+    viewer = context.viewer
+    coordinates = selection.accounts and set(selection.accounts) <= set(viewer.accounts)
+    if not (viewer.sees_all or coordinates or selection.users == (viewer.user,)):
+        others = " and those of the accounts that you coordinate" if viewer.accounts else ""
+        yield f"This covers only the jobs that you may see: your own{others}."
+
+
+def _earlier(context: Context, selection: Selection, count: int) -> tuple[Period, ...]:
+    zone = totals_zone(context.db, context.config)
+    bounds = earlier_periods(selection.since or 0.0, selection.until or 0.0, zone)
+    periods = [
+        Period(since=a, until=b, usage=_total(context, replace(selection, since=a, until=b)))
+        for a, b in islice(bounds, count)
+    ]
+    while periods and periods[-1].usage is None:
+        periods.pop()
+    return tuple(periods)
+
+
+def _with_steps(context: Context, overview: Overview) -> Overview:
+    """The chart leaves out the future, and the months before the first job."""
+    selection, (first, last) = overview.selection, covered_time(context.db) or (0.0, LATEST)
+    since, until = selection.since or 0.0, selection.until or LATEST
+    if step_for(since, until) != "day":
+        since, until = max(since, first), min(until, last)
+    step = step_for(since, until)
+    usage = {row.keys[step]: row for row in _usage(context, selection, step)}
+    steps = steps_of(since, until, totals_zone(context.db, context.config), step)
+    periods = [Period(since=a, until=b, usage=usage.get(name)) for name, (a, b) in steps.items()]
+    while periods and periods[-1].since > context.now and periods[-1].usage is None:
+        periods.pop()
+    return replace(overview, step=step, steps=tuple(periods))
+
+
+def _with_cluster(context: Context, overview: Overview, runs: PeriodRuns, rows: int) -> Overview:
+    selection = overview.selection
+    devices = _usage(context, selection, "cluster", "device")
+    cards, notes = troubled_cards(devices), overview.notes
+    if len(cards) > MAX_CARDS:
+        notes += (f"These are the worst {MAX_CARDS} of {len(cards):,} cards in trouble.",)
+    return replace(
+        overview,
+        name=", ".join(sorted({str(row.keys["cluster"]) for row in devices})) or overview.name,
+        accounts=tuple(_usage(context, selection, "account", sort="wasted_gpu_hours")[:rows]),
+        smaller=tuple(runs.smaller_demand()),
+        cards=tuple(cards[:MAX_CARDS]),
+        notes=notes,
+    )
+
+
+def _wording(finding: str) -> tuple[str, str]:
+    """A finding stays in the store until it is renewed, even if its rule has gone."""
+    rule = RULES.get(finding)
+    return (rule.title, rule.advice) if rule else (finding, "")
+
+
+def _cause(context: Context, row: dict[str, Any]) -> FindingTotal:
+    example = load_run(context.db, row["run"], records=False)
+    title, advice = _wording(row["finding"])
+    return FindingTotal(
+        id=row["finding"],
+        title=title,
+        advice=advice,
+        waste=bool(row["waste"]),
+        users_fault=bool(row["users_fault"]),
+        jobs=row["jobs"],
+        user_count=row["users"],
+        gpu_hours_at_stake=row["hours"],
+        example_job=example.label,
+        example_name=example.name,
+    )
+
+
+def _best_change(context: Context, causes: dict[FindingTotal, int]) -> BestChange | None:
+    if not causes:
+        return None
+    cause, key = next(iter(causes.items()))
+    findings = assessor(context.db, context.config)(load_run(context.db, key)).findings
+    return BestChange(cause=cause, example=next((f for f in findings if f.id == cause.id), None))
+
+
+def _job_group(context: Context, row: dict[str, Any]) -> JobGroup:
+    worst = load_run(context.db, row["run"], records=False)
+    array = bool(row["one_array"]) and row["jobs"] > 1
+    return JobGroup(
+        user=row["user"],
+        name=row["name"],
+        label=str(worst.array_job_id) if array else worst.label,
+        jobs=row["jobs"],
+        array=array,
+        gpu_hours=row["gpu_hours"],
+        wasted_gpu_hours=row["wasted"],
+        wasted_ratio=min(1.0, row["wasted"] / row["measured"]),
+        finding=row["finding"],
+        title=_wording(row["finding"])[0] if row["finding"] else None,
+    )
+
+
+OVERVIEW = Query("summary", OverviewRequest, Overview, overview_of)

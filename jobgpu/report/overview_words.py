@@ -1,0 +1,162 @@
+"""The sentences of a summary, which all its formats share."""
+
+from collections.abc import Iterator
+from zoneinfo import ZoneInfo
+
+from jobgpu.analysis.overview import CardTrouble, FindingTotal, JobGroup, Overview
+from jobgpu.analysis.trend import is_midnight, last_day
+from jobgpu.analysis.usage import UsageRow
+from jobgpu.model.times import day_of
+from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
+
+_NEARLY_ALL = 0.99
+_MUCH_UNDERUSED = 0.25
+"""Healthy training leaves about a fifth of the cores unused."""
+
+
+def title(overview: Overview) -> str:
+    if overview.scope == "cluster":
+        return f"GPU report for cluster {overview.name}" if overview.name else "GPU report"
+    return f"GPU summary for {'account ' * (overview.scope == 'account')}{overview.name}"
+
+
+def dates(since: float, until: float, time_zone: str) -> str:
+    """The first and the last day that the period touches."""
+    zone = ZoneInfo(time_zone)
+    first, last = day_of(since, zone), last_day(max(until, since + 1), zone)
+    if first == last:
+        return f"{last:%-d %b %Y}"
+    return f"{first:{'%-d %b' if first.year == last.year else '%-d %b %Y'}} to {last:%-d %b %Y}"
+
+
+def _exactly(since: float, until: float, time_zone: str) -> str:
+    zone = ZoneInfo(time_zone)
+    if is_midnight(since, zone) and is_midnight(until, zone):
+        return dates(since, until, time_zone)
+    return " to ".join(moment(time, zone, "%-d %b %Y %H:%M") for time in (since, until))
+
+
+def subtitle(overview: Overview) -> str:
+    selection = overview.selection
+    narrowed = {
+        "account": selection.accounts if overview.scope == "user" else (),
+        "partition": selection.partitions,
+        "cluster": () if overview.scope == "cluster" else selection.clusters,
+        "state": selection.states,
+    }
+    period = _exactly(selection.since or 0.0, selection.until or 0.0, overview.time_zone)
+    limits = [f"{key} {', '.join(names)}" for key, names in narrowed.items() if names]
+    return "; ".join([f"{period} ({overview.time_zone})", *limits])
+
+
+def period_options(overview: Overview) -> str:
+    zone, selection = ZoneInfo(overview.time_zone), overview.selection
+    since, until = (
+        moment(time or 0.0, zone, "%Y-%m-%dT%H:%M:%S").removesuffix(":00").removesuffix("T00:00")
+        for time in (selection.since, selection.until)
+    )
+    return f"-S {since} -E {until}"
+
+
+def headline(overview: Overview) -> str:
+    total = overview.total
+    if total is None:
+        return "No GPU jobs were found in this period."
+    users = f" by {plural(overview.user_count, 'user')}" if overview.user_count else ""
+    had = f"{plural(total.jobs, 'job')}{users} had {number(total.gpu_hours)} GPU-hours"
+    if overview.wasted_ratio is None:
+        return f"{had}. None of that time was measured."
+    wasted = f"{number(total.wasted_gpu_hours)} ({percent(overview.wasted_ratio)})"
+    if (total.coverage or 0.0) >= _NEARLY_ALL:
+        sentence = f"{had}, and wasted {wasted} on idle GPUs."
+    else:
+        measured = number(total.breakdown.measured)
+        sentence = f"{had}. Of the {measured} measured, they wasted {wasted} on idle GPUs."
+    underused = total.breakdown.underused / total.breakdown.measured
+    if underused >= _MUCH_UNDERUSED:
+        sentence += f" Another {percent(underused)} went to cores left unused on busy GPUs."
+    return sentence
+
+
+def trend_sentence(overview: Overview) -> str | None:
+    if overview.change is None or overview.previous is None:
+        return None
+    before = percent(overview.previous.wasted_ratio)
+    return {
+        "better": f"The wasted share is down from {before} in the period before.",
+        "same": f"The wasted share was much the same in the period before: {before}.",
+        "worse": f"The wasted share is up from {before} in the period before.",
+    }[overview.change]
+
+
+def figures(overview: Overview) -> Iterator[tuple[str, str]]:
+    """Each known figure with its label, which says if it covers only a part of the hours."""
+    total = overview.total
+    if total is None:
+        return
+    if total.sm_active is not None:
+        yield percent(total.sm_active), _over("SM activity", total.sm_active_hours, total)
+    if total.gpu_util is not None:
+        yield percent(total.gpu_util), _over("GPU-Util", total.gpu_util_hours, total)
+    if total.energy_kwh is not None:
+        guessed = total.estimated_energy_kwh > (1 - _NEARLY_ALL) * total.energy_kwh
+        label = _over("energy", total.energy_gpu_hours, total, "partly estimated" * guessed)
+        yield energy(total.energy_kwh * KWH_J), label
+    if total.co2_kg is not None:
+        yield f"{number(total.co2_kg)} kg", _over("CO2", total.energy_gpu_hours, total)
+    if total.cost is not None:
+        label = _over("cost", total.gpu_hours - total.unpriced_gpu_hours, total)
+        yield f"{total.cost:,.2f} {overview.currency}".strip(), label
+
+
+def _over(label: str, hours: float, total: UsageRow, remark: str = "") -> str:
+    share = hours / total.gpu_hours if total.gpu_hours else 1.0
+    part = f"over {percent(share)} of the hours" if share < _NEARLY_ALL else ""
+    remarks = ", ".join(filter(None, [part, remark]))
+    return f"{label} ({remarks})" if remarks else label
+
+
+def notes(overview: Overview) -> Iterator[str]:
+    total = overview.total
+    if total and (forgiven := total.idle_gpu_hours - total.wasted_gpu_hours) >= 0.05:
+        yield (
+            f"{number(forgiven)} idle GPU-hours do not count as wasted: an admin excused them, "
+            "or the hardware or its readings were at fault."
+        )
+    if total and total.unmeasured_gpu_hours > (1 - _NEARLY_ALL) * total.gpu_hours:
+        yield (
+            f"{number(total.unmeasured_gpu_hours)} GPU-hours were not measured, and are held "
+            "against nobody."
+        )
+    yield from overview.notes
+
+
+def members(group: JobGroup) -> str:
+    return plural(group.jobs, "task" if group.array else "job")
+
+
+def instances(cause: FindingTotal) -> str:
+    if cause.jobs == 1:
+        return f"job {cause.example_job}"
+    return f"{plural(cause.jobs, 'job')}, such as {cause.example_job}"
+
+
+def remark(cause: FindingTotal) -> str:
+    blameless = "" if cause.users_fault else " No user is at fault."
+    return f"{cause.title} ({instances(cause)}).{blameless}"
+
+
+def card_name(card: CardTrouble) -> str:
+    return f"{card.node or 'unknown node'} GPU{'' if card.minor is None else f' {card.minor}'}"
+
+
+def card_trouble(card: CardTrouble) -> str:
+    troubles = []
+    if card.ecc_uncorrected:
+        troubles.append(plural(card.ecc_uncorrected, "uncorrected memory error"))
+    if card.xids:
+        troubles.append(plural(card.xids, "Xid error"))
+    if card.throttled_ratio >= 0.005:
+        hours = number(card.throttled_hours)
+        troubles.append(f"throttled for {hours} h, {percent(card.throttled_ratio)} of its use")
+    return ", ".join(troubles)

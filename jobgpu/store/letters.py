@@ -1,0 +1,153 @@
+"""The mail queue, what people were told, and who wants no digests."""
+
+from typing import Any
+
+import msgspec
+
+from jobgpu.model.letter import DIGEST_KINDS, Kind, Mail, QueuedMail, State
+from jobgpu.model.selection import Selection, Viewer
+from jobgpu.store.database import Database, transaction
+from jobgpu.store.select import visible
+
+_IS_DIGEST = f"kind IN {DIGEST_KINDS}"
+
+
+def queue_mail(
+    db: Database, mail: Mail, message_id: str, now: float, test_recipient: str | None
+) -> bool:
+    """False if it was queued before. Call it in a transaction."""
+    if find_mail(db, mail.key, mail.recipient, test=test_recipient is not None):
+        return False
+    row = msgspec.structs.asdict(mail) | {"figures": msgspec.json.encode(mail.figures).decode()}
+    queued = {"message_id": message_id, "queued_at": now, "test_recipient": test_recipient}
+    db.utils.table("mail").insert(row | queued)
+    return True
+
+
+def find_mail(db: Database, key: str, recipient: str, *, test: bool) -> QueuedMail | None:
+    """Mail of test mode and real mail know nothing of each other."""
+    where = "key = ? AND recipient = ? AND (test_recipient IS NOT NULL) = ?"
+    return next(iter(_load(db, where, [key, recipient, test])), None)
+
+
+def has_key_between(db: Database, first: str, last: str) -> bool:
+    return bool(
+        db.execute("SELECT 1 FROM mail WHERE key BETWEEN ? AND ?", [first, last]).fetchone()
+    )
+
+
+def load_mail(db: Database, mail_id: int) -> QueuedMail | None:
+    return next(iter(_load(db, "id = ?", [mail_id])), None)
+
+
+def due_ids(db: Database, now: float) -> list[int]:
+    """Digests come last, so that thousands of them hold up no warning or end-of-job mail."""
+    rows = db.execute(
+        f"""SELECT id FROM mail WHERE state != 'sent' AND state = 'queued' AND due_at <= ?
+            ORDER BY {_IS_DIGEST}, attempts, id""",
+        [now],
+    )
+    return [mail_id for (mail_id,) in rows]
+
+
+def count_unsent(db: Database, state: State, *, since: float = 0, until: float = 1e10) -> int:
+    """Of the mails made between those times."""
+    rows = db.execute(
+        """SELECT count(*) FROM mail
+           WHERE state != 'sent' AND state = ? AND queued_at BETWEEN ? AND ?""",
+        [state, since, until],
+    )
+    return int(rows.fetchone()[0])
+
+
+def mark_sent(
+    db: Database, mail_id: int, address: str, test_recipient: str | None, now: float
+) -> None:
+    db.execute(
+        """UPDATE mail SET state = 'sent', address = ?, test_recipient = ?, sent_at = ?,
+                           attempts = attempts + 1, error = NULL, html = '' WHERE id = ?""",
+        [address, test_recipient, now, mail_id],
+    )
+
+
+def mark_failed(db: Database, mail_id: int, error: str, now: float, due_at: float | None) -> None:
+    """With no time for another try, the mail is set aside."""
+    db.execute(
+        """UPDATE mail SET state = ?, error = ?, due_at = ?, attempts = attempts + 1,
+                           failing_since = coalesce(failing_since, ?) WHERE id = ?""",
+        ["set_aside" if due_at is None else "queued", error, due_at or 0, now, mail_id],
+    )
+
+
+def requeue(db: Database, ids: tuple[int, ...]) -> int:
+    """Those of the mails that were set aside, or with no ids all of them."""
+    chosen = f"AND id IN ({', '.join('?' * len(ids))})" if ids else ""
+    return db.execute(
+        f"""UPDATE mail SET state = 'queued', attempts = 0, failing_since = NULL, due_at = 0
+            WHERE state != 'sent' AND state = 'set_aside' {chosen}""",
+        ids,
+    ).rowcount
+
+
+def mailed_since(
+    db: Database, kind: Kind, since: float, *, test: bool
+) -> set[tuple[str, str | None]]:
+    """The recipient and account of each such mail that was sent, or still may be."""
+    rows = db.execute(
+        """SELECT recipient, account FROM mail
+           WHERE kind = ? AND (coalesce(sent_at, queued_at) > ? OR state = 'queued')
+             AND state != 'set_aside' AND (test_recipient IS NOT NULL) = ?""",
+        [kind, since, test],
+    )
+    return set(rows)
+
+
+def visible_mail(
+    db: Database,
+    viewer: Viewer,
+    *,
+    users: tuple[str, ...] = (),
+    mail_id: int | None = None,
+    unsent: bool = False,
+    limit: int,
+) -> list[QueuedMail]:
+    """Newest first. A letter is more private than a job: only its reader and admins see it."""
+    reader = Viewer(user=viewer.user, sees_all=viewer.admin)
+    where, values = visible(reader, Selection(users=users), "mail")
+    if not viewer.admin:
+        where += " AND test_recipient IS NULL"
+    if unsent:
+        where += " AND state != 'sent'"
+    if mail_id is not None:
+        where += " AND id = ?"
+        values.append(mail_id)
+    return _load(db, f"{where} ORDER BY id DESC LIMIT ?", [*values, limit])
+
+
+def forget_mail(db: Database, kind: Kind, before: float) -> None:
+    db.execute(
+        "DELETE FROM mail WHERE kind = ? AND queued_at < ? AND state != 'queued'", [kind, before]
+    )
+
+
+def opted_out(db: Database) -> set[str]:
+    return {user for (user,) in db.execute("SELECT user FROM mail_opt_outs")}
+
+
+def opt_out(db: Database, user: str, by_user: str | None, now: float) -> None:
+    """Digests that have not gone yet are withdrawn."""
+    with transaction(db):
+        row = {"user": user, "at": now, "by_user": by_user}
+        db.utils.table("mail_opt_outs").insert_all([row], pk="user", ignore=True)
+        db.execute(f"DELETE FROM mail WHERE user = ? AND state != 'sent' AND {_IS_DIGEST}", [user])
+
+
+def opt_in(db: Database, user: str) -> None:
+    db.execute("DELETE FROM mail_opt_outs WHERE user = ?", [user])
+
+
+def _load(db: Database, where: str, values: list[Any]) -> list[QueuedMail]:
+    return [
+        QueuedMail(**row | {"figures": msgspec.json.decode(row["figures"])})
+        for row in db.query(f"SELECT * FROM mail WHERE {where}", values)
+    ]

@@ -1,1 +1,0 @@
-CREATE INDEX run_figures_by_account ON run_figures (account, until);

@@ -1,0 +1,1 @@
+"""Runs and their records: taking them in, finding them and pruning them."""

@@ -1,0 +1,116 @@
+"""Taking in records."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from jobgpu.config import Config
+from jobgpu.model.matching import best_run, is_from_slurm
+from jobgpu.model.record import Record
+from jobgpu.model.run import Run, run_of
+from jobgpu.store.assessor import note_offers
+from jobgpu.store.change import Change, changing
+from jobgpu.store.database import Database
+from jobgpu.store.runs.prune import was_pruned
+from jobgpu.store.runs.rows import (
+    insert_run,
+    load_records,
+    load_run,
+    runs_of_job,
+    save_record,
+    update_run,
+)
+
+_UNFINISHED = ("running", "no_epilog")
+_REVIVED_AFTER_S = 300.0
+_GONE_NOTE = "The node did not report this run's end, so its last snapshot is shown."
+
+
+def store_records(db: Database, config: Config, records: Iterable[Record]) -> int:
+    """In one transaction. Returns how many were news."""
+    with changing(db, config) as change:
+        return sum(store_record(change, record) for record in records)
+
+
+def store_record(change: Change, record: Record) -> bool:
+    db = change.db
+    known = db.execute(
+        "SELECT run, ending, end FROM records WHERE record_id = ?", [record.id]
+    ).fetchone()
+    if known and not _supersedes(record, known[1], known[2]):
+        return False
+    key = known[0] if known else best_run(record, runs_of_job(db, record.cluster, record.job_id))
+    if key is None:
+        run = replace(run_of(record), reconciled=record.ending == "imported")
+        if was_pruned(db, run):
+            return False
+        key = insert_run(db, run)
+        change.touch(key, run)
+        save_record(db, key, record)
+    else:
+        change.touch(key)
+        save_record(db, key, record)
+        if record.ending == "no_prolog":  # the node has forgotten any snapshots that it sent
+            _close_snapshots(db, key, record.node)
+        update_run(db, key, _widened(db, key, run_of(record)))
+    note_offers(db, record)
+    return True
+
+
+def close_run(change: Change, key: int) -> None:
+    """End a run whose nodes have fallen silent, with what they last sent."""
+    change.touch(key)
+    _close_snapshots(change.db, key, None)
+    run = load_run(change.db, key, records=False)
+    update_run(change.db, key, _widened(change.db, key, run))
+
+
+def _supersedes(record: Record, ending: str, end: float) -> bool:
+    if ending not in _UNFINISHED:
+        return False
+    if record.ending not in _UNFINISHED:
+        return True
+    if record.ending == ending:
+        return record.end > end
+    # A much later snapshot shows that a run which was given up for lost is alive.
+    return record.ending == "no_epilog" or record.end > end + _REVIVED_AFTER_S
+
+
+def _close_snapshots(db: Database, key: int, node: str | None) -> None:
+    for record in load_records(db, key):
+        if record.ending == "running" and node in (None, record.node):
+            summaries = tuple(replace(summary, lately=None) for summary in record.summaries)
+            notes = (*record.notes, _GONE_NOTE)
+            save_record(
+                db, key, replace(record, ending="no_epilog", summaries=summaries, notes=notes)
+            )
+
+
+def _widened(db: Database, key: int, news: Run) -> Run:
+    """Until Slurm has spoken, a run spans its records, and runs while any of them does."""
+    run = load_run(db, key, records=False)
+    run = replace(
+        run,
+        **{
+            name: getattr(news, name)
+            for name in ("user", "account", "partition", "restart_count", "node_count")
+            if getattr(run, name) is None
+        },
+    )
+    if run.reconciled or (run.end is not None and run.state not in (None, "RUNNING")):
+        return run
+    running, ended, last_end = db.execute(
+        """SELECT max(ending = 'running'), max(ending IN ('epilog', 'no_prolog')), max(end)
+           FROM records WHERE run = ?""",
+        [key],
+    ).fetchone()
+    start = run.start if is_from_slurm(run) else min(run.start, news.start)
+    # Slurm runs no node's epilog before the whole job has ended.
+    end = None if running and not ended else max(start, _slurm_end(news, run, ended) or last_end)
+    return replace(run, start=start, end=end, state=None if end is not None else "RUNNING")
+
+
+def _slurm_end(news: Run, run: Run, ended: bool) -> float | None:
+    """The end that an epilog was told, now or earlier."""
+    told = news.records[0].slurm_end if news.records and news.end is not None else None
+    return told or (run.end if ended and news.end is None else None)

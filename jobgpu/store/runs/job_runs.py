@@ -1,0 +1,96 @@
+"""The runs that go by one job id, read from their cached figures so that large arrays are quick."""
+
+import json
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from jobgpu.analysis.measures import stored
+from jobgpu.model.assessment import Basis, Figures
+from jobgpu.model.breakdown import PARTS, Breakdown
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.run import Run
+from jobgpu.model.selection import Selection, Viewer
+from jobgpu.model.units import KWH_J
+from jobgpu.store.database import Database
+from jobgpu.store.select import keys_of_job
+
+_FACTS = (
+    *("cluster", "job_id", "start", "end", "user", "account", "name", "state", "restart_count"),
+    *("array_job_id", "array_task_id", "het_job_id", "het_offset", "suspended_s"),
+)
+_KEYS = "(SELECT value FROM json_each(?))"
+
+
+class RunLine(Struct, frozen=True):
+    key: int
+    run: Run
+    """Only enough of it to tell it from others, and no records."""
+    gpu_hours: float
+    wasted_gpu_hours: float
+    efficiency: float | None
+    efficiency_basis: Basis | None
+
+
+class Flags(Struct, frozen=True):
+    simulated: bool
+    estimated: bool
+    energy_estimated: bool
+    suspect: bool
+
+
+def lines_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[RunLine]:
+    """Newest first."""
+    rows = db.execute(
+        f"""SELECT id, gpu_hours, wasted_gpu_hours, efficiency, efficiency_basis,
+                   {", ".join(f"runs.{name}" for name in _FACTS)}
+            FROM runs LEFT JOIN run_figures ON run = id
+            WHERE id IN {_KEYS} ORDER BY runs.start DESC, id DESC""",
+        [json.dumps(keys_of_job(db, viewer, job, selection))],
+    )
+    lines = []
+    for key, hours, wasted, efficiency, basis, *facts in rows:
+        run = Run(**dict(zip(_FACTS, facts, strict=True)))
+        lines.append(RunLine(key, run, hours or 0.0, wasted or 0.0, efficiency, basis))
+    return lines
+
+
+def figures_of_runs(db: Database, keys: Sequence[int]) -> tuple[Figures, Flags]:
+    """The figures of several runs together, and what qualifies them."""
+    sums = stored()
+    listed = [json.dumps(keys)]
+    totals = ", ".join(f"total({name})" for name in sums)
+    row = db.execute(f"SELECT {totals} FROM kind_figures WHERE run IN {_KEYS}", listed).fetchone()
+    total = dict(zip(sums, row, strict=True))
+    simulated, estimated, suspect = db.execute(
+        f"""SELECT max(simulated), max(estimated), max(suspect)
+            FROM run_figures WHERE run IN {_KEYS}""",
+        listed,
+    ).fetchone()
+
+    def mean(name: str) -> float | None:
+        hours: float = total[f"{name}_hours"]
+        return min(1.0, total[f"{name}_sum"] / hours) if hours else None
+
+    use = Figures(
+        device_hours=total["device_hours"],
+        breakdown=Breakdown(*(total[part] for part in PARTS)),
+        wasted_gpu_hours=total["wasted_gpu_hours"],
+        gpu_util=mean("gpu_util"),
+        gpu_util_hours=total["gpu_util_hours"],
+        sm_active=mean("sm_active"),
+        sm_active_hours=total["sm_active_hours"],
+        energy_j=total["energy_kwh"] * KWH_J if total["energy_gpu_hours"] else None,
+        energy_gpu_hours=total["energy_gpu_hours"],
+    )
+    return use, Flags(*map(bool, (simulated, estimated, total["estimated_energy_kwh"], suspect)))
+
+
+def findings_of_runs(db: Database, keys: Sequence[int]) -> list[tuple[str, int, float, int]]:
+    """Each finding's id, its runs, its hours, and the key of the run with most at stake."""
+    rows = db.execute(
+        f"""SELECT finding, count(*), total(gpu_hours_at_stake), run, max(gpu_hours_at_stake)
+            FROM run_findings WHERE run IN {_KEYS} GROUP BY finding ORDER BY 3 DESC, 2 DESC""",
+        [json.dumps(keys)],
+    )
+    return [(finding, runs, hours, key) for finding, runs, hours, key, _ in rows]

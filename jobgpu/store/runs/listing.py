@@ -1,0 +1,136 @@
+"""Many runs, a row each, from their cached figures."""
+
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from jobgpu.model.selection import Selection, Viewer
+from jobgpu.store.database import Database, read_mark
+from jobgpu.store.select import Condition, marks_for, visible
+from jobgpu.store.totals.posting import LONGEST_RUN
+
+Sort = Literal[
+    "end",
+    "start",
+    "gpu_hours",
+    "idle_gpu_hours",
+    "wasted_gpu_hours",
+    "unmeasured_gpu_hours",
+    "gpu_util",
+    "sm_active",
+    "energy_kwh",
+    "memory_peak_bytes",
+]
+SORTS: tuple[Sort, ...] = get_args(Sort)
+PAGE_ROWS = 10_000
+_Key = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
+class ListRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    selection: Selection = Selection()
+    findings: tuple[str, ...] = ()
+    """Only the runs that have one of these."""
+    nodes: tuple[str, ...] = ()
+    sort: Sort = "end"
+    """Largest first, and unknown last."""
+    reverse: bool = False
+    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)] = PAGE_ROWS
+    offset: _Key = 0
+    after: tuple[float, _Key] | None = None
+    """Where the page before ended. Unlike an offset, it does not shift when a run arrives."""
+
+
+class ListedRun(Struct, frozen=True):
+    job_id: str
+    label: str
+    cluster: str
+    user: str | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    name: str | None
+    state: str | None
+    start: float
+    end: float | None
+    elapsed_s: float
+    device_count: int
+    gpu_hours: float
+    idle_gpu_hours: float
+    wasted_gpu_hours: float
+    unmeasured_gpu_hours: float
+    coverage: float | None
+    efficiency: float | None
+    efficiency_basis: str | None
+    gpu_util: float | None
+    sm_active: float | None
+    energy_kwh: float | None
+    memory_peak_bytes: int | None
+    excused: bool
+    estimated: bool
+    suspect: bool
+    simulated: bool
+    finding_ids: str | None
+    """With spaces between, the most hours first."""
+
+
+class RunList(Struct, frozen=True):
+    runs: list[ListedRun]
+    after: tuple[float, int] | None
+    """For the next page, if there is one."""
+    renewing: bool = False
+
+
+_FORMULAS = {"job_id": "CAST(job_id AS TEXT)", "start": "started_s", "end": "ended_s"}
+_COLUMNS = ", ".join(_FORMULAS.get(name, f"jobs.{name}") for name in ListedRun.__struct_fields__)
+
+
+def list_runs(db: Database, viewer: Viewer, request: ListRequest) -> RunList:
+    order, before = ("ASC", ">") if request.reverse else ("DESC", "<")
+    rank = f"coalesce(r.{request.sort}, {1e300 if request.reverse else -1})"
+    if request.sort == "end":
+        rank = "r.until"
+    where, values = _condition(db, viewer, request)
+    if request.after:
+        where += f" AND {rank} {before}= ? AND ({rank}, r.run) {before} (?, ?)"
+        values += [request.after[0], *request.after]
+    rows = db.execute(
+        f"""SELECT rank, run, {_COLUMNS}
+            FROM (SELECT {rank} AS rank, r.run FROM run_figures r WHERE {where}
+                  ORDER BY 1 {order}, 2 {order} LIMIT ? OFFSET ?)
+            CROSS JOIN jobs USING (run) ORDER BY 1 {order}, 2 {order}""",
+        [*values, request.limit + 1, request.offset],
+    ).fetchall()
+    page = rows[: request.limit]
+    runs = [dict(zip(ListedRun.__struct_fields__, row[2:], strict=True)) for row in page]
+    after = page[-1][:2] if len(rows) > len(page) else None
+    return RunList(msgspec.convert(runs, list[ListedRun], strict=False), after)
+
+
+def _condition(db: Database, viewer: Viewer, request: ListRequest) -> Condition:
+    selection = request.selection
+    where, values = visible(viewer, selection, "r")
+    terms: list[tuple[str, Any]] = []
+    if selection.since is not None:
+        # A job that still runs belongs here, however old its latest snapshot is.
+        running = "SELECT id FROM runs WHERE end IS NULL"
+        # The + keeps SQLite from walking all runs by time to find the first that is running.
+        (oldest,) = db.execute(
+            f"SELECT min(+until) FROM run_figures WHERE run IN ({running})"
+        ).fetchone()
+        terms.append(("r.until >= ?", [min(selection.since, oldest or selection.since)]))
+        terms.append((f"(r.until >= ? OR r.run IN ({running}))", [selection.since]))
+    if selection.until is not None:
+        latest_end = selection.until + (read_mark(db, LONGEST_RUN) or 0.0)
+        terms.append(("r.start < ? AND r.until <= ?", [selection.until, latest_end]))
+    for table, column, names in (
+        ("run_findings", "finding", request.findings),
+        ("device_figures", "node", request.nodes),
+    ):
+        if names:
+            having = f"SELECT 1 FROM {table} WHERE run = r.run AND {column} IN ({marks_for(names)})"
+            terms.append((f"EXISTS ({having})", names))
+    for term, more in terms:
+        where += f" AND {term}"
+        values += more
+    return where, values

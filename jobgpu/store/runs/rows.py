@@ -1,0 +1,114 @@
+"""Runs and their records, to and from rows. A run's row id is called its key."""
+
+import zlib
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from jobgpu.model.record import Record, encode_record
+from jobgpu.model.run import Run
+from jobgpu.store.database import Database
+
+_FIELDS = [name for name in Run.__struct_fields__ if name != "records"]
+_JSON_FIELDS = ("nodes", "gpus")
+_SELECT = f"SELECT {', '.join(_FIELDS)} FROM runs WHERE id = ?"
+_INSERT = f"INSERT INTO runs ({', '.join(_FIELDS)}) VALUES ({', '.join('?' * len(_FIELDS))})"
+_UPDATE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _FIELDS)} WHERE id = ?"
+_RECORD_DECODER = msgspec.json.Decoder(Record)
+
+
+def load_run(db: Database, key: int, *, records: bool = True) -> Run:
+    values = dict(zip(_FIELDS, db.execute(_SELECT, [key]).fetchone(), strict=True))
+    values |= {name: msgspec.json.decode(values[name]) for name in _JSON_FIELDS}
+    run = msgspec.convert(values, Run, strict=False)
+    if not records:
+        return run
+    return msgspec.structs.replace(run, records=_one_a_node(load_records(db, key)))
+
+
+def load_records(db: Database, key: int) -> tuple[Record, ...]:
+    """All that are stored for the run, even several from one node."""
+    rows = db.execute("SELECT body FROM records WHERE run = ? ORDER BY node, start", [key])
+    return tuple(_RECORD_DECODER.decode(zlib.decompress(body)) for (body,) in rows)
+
+
+def _one_a_node(records: tuple[Record, ...]) -> tuple[Record, ...]:
+    """A node that lost its state reports a run again, and its devices must not count twice."""
+    nodes = [tuple(group) for _, group in groupby(records, key=lambda record: record.node)]
+    return tuple(group[0] if len(group) == 1 else max(group, key=_worth) for group in nodes)
+
+
+def _worth(record: Record) -> tuple[bool, float, int, str]:
+    measured_s = sum(summary.breakdown_s.measured for summary in record.summaries)
+    first_hand = measured_s > 0 and record.ending != "imported"
+    return first_hand, measured_s, len(record.summaries), record.id
+
+
+def insert_run(db: Database, run: Run) -> int:
+    """Without its records."""
+    return int(db.execute(_INSERT, _row(run)).lastrowid or 0)
+
+
+def update_run(db: Database, key: int, run: Run) -> None:
+    db.execute(_UPDATE, [*_row(run), key])
+
+
+def delete_run(db: Database, key: int) -> None:
+    db.execute("DELETE FROM runs WHERE id = ?", [key])
+
+
+def save_record(db: Database, key: int, record: Record) -> None:
+    body = zlib.compress(encode_record(record), 1)
+    db.execute(
+        """INSERT INTO records (record_id, run, node, start, end, ending, body)
+           VALUES (?, ?, ?, ?, ?, ?, ?)
+           ON CONFLICT (record_id) DO UPDATE
+           SET run = excluded.run, end = excluded.end, ending = excluded.ending,
+               body = excluded.body""",
+        [record.id, key, record.node, record.start, record.end, record.ending, body],
+    )
+
+
+def _row(run: Run) -> Sequence[Any]:
+    return [
+        msgspec.json.encode(getattr(run, name)).decode()
+        if name in _JSON_FIELDS
+        else getattr(run, name)
+        for name in _FIELDS
+    ]
+
+
+IMPORTED_CLUSTER = "imported"
+"""Where logs go, so that none is taken for a job of a real cluster that has the same id."""
+_RESERVED_IDS = 10_000_000
+
+
+def clusters_with_job(db: Database, job_id: int) -> set[str]:
+    return {name for (name,) in db.execute("SELECT cluster FROM runs WHERE job_id = ?", [job_id])}
+
+
+def keys_with_record_prefix(db: Database, prefix: str) -> list[int]:
+    rows = db.execute(
+        "SELECT run FROM records WHERE record_id >= ? AND record_id < ? ORDER BY run",
+        [prefix, f"{prefix}g"],
+    )
+    return [key for (key,) in rows]
+
+
+def free_job_id(db: Database, first: int) -> int:
+    (last,) = db.execute(
+        "SELECT max(job_id) FROM runs WHERE job_id BETWEEN ? AND ?", [first, first + _RESERVED_IDS]
+    ).fetchone()
+    return first if last is None else int(last) + 1
+
+
+def drop_records(db: Database, key: int) -> None:
+    db.execute("DELETE FROM records WHERE run = ?", [key])
+
+
+def runs_of_job(db: Database, cluster: str, job_id: int) -> dict[int, Run]:
+    """By key, without their records."""
+    rows = db.execute("SELECT id FROM runs WHERE job_id = ? AND cluster = ?", [job_id, cluster])
+    return {key: load_run(db, key, records=False) for (key,) in rows.fetchall()}

@@ -1,0 +1,85 @@
+"""Bringing a database to the present version.
+
+Each version has a step. After the steps, whatever is declared elsewhere is made to fit: the columns
+of `analysis.measures`, the tables of totals, and the views. Old rows start with 0 in a new column,
+and get their values as they are renewed. So the step for a new measure can be empty.
+"""
+
+import re
+from pathlib import Path
+from string import Template
+
+from sqlite_utils import Database, Migrations
+
+from jobgpu.analysis.measures import shown, stored
+from jobgpu.model.breakdown import PARTS
+from jobgpu.store.totals.posting import ALL_TOTALS, Totals
+
+MIGRATIONS = Migrations("jobgpu")
+"""The last one's name is `database.VERSION`."""
+
+
+@MIGRATIONS(name="1")
+def _first_tables(db: Database) -> None:
+    if not db.table("runs").exists():  # release 1 kept no list of its migrations
+        db.executescript(_script("tables.sql"))
+
+
+@MIGRATIONS(name="2")
+def _say_what_made_each_row(db: Database) -> None:
+    db.table("run_figures").add_column("basis", int, not_null_default=0)
+
+
+def migrate(db: Database) -> None:
+    """To be called within a transaction, so that it happens wholly or not at all."""
+    views = _script("views.sql")
+    for name in re.findall(r"CREATE VIEW (\w+)", views):  # and none that a site has added
+        db.execute(f"DROP VIEW IF EXISTS {name}")
+    MIGRATIONS.apply(db)
+    sums = {"device_figures": stored("node"), "kind_figures": stored()}
+    for totals in ALL_TOTALS:
+        _fit_keys(db, totals)
+        sums[totals.table] = totals.measures
+    for name, measures in sums.items():
+        present = db.table(name).columns_dict
+        for measure in measures:
+            if measure not in present:
+                db.table(name).add_column(measure, float, not_null_default=0)
+    measures_of = {"measures": _view_columns(), "device_measures": _view_columns("node")}
+    db.executescript(Template(views).substitute(measures_of))
+
+
+def _fit_keys(db: Database, totals: Totals) -> None:
+    """Makes a table of totals, or makes it anew if it has gained a key. An unknown key is ''."""
+    name, keys = totals.table, ("span", "period", *totals.keys, "first_of", "pruned")
+    old = list(db.table(name).columns_dict)
+    if set(keys) <= set(old):
+        return
+    columns = [f"{key} NOT NULL DEFAULT ''" for key in keys]
+    columns += [f"{count} INTEGER NOT NULL" for count in ("started", "carried")]
+    columns += [f"{measure} REAL NOT NULL DEFAULT 0" for measure in totals.measures]
+    # sqlite-utils makes no table WITHOUT ROWID, and one with a rowid would hold its keys twice.
+    layout = f"({', '.join(columns)}, PRIMARY KEY ({', '.join(keys)})) WITHOUT ROWID"
+    db.execute(f"CREATE TABLE new_{name} {layout}")
+    if old:
+        db.execute(f"INSERT INTO new_{name} ({', '.join(old)}) SELECT * FROM {name}")
+        db.table(name).drop()
+    db.execute(f"ALTER TABLE new_{name} RENAME TO {name}")
+    db.execute(f"CREATE INDEX {name}_emptied ON {name} (started) WHERE started + carried = 0")
+
+
+def _view_columns(*by: str) -> str:
+    """The views have the parts of the breakdown after the unmeasured hours, and not at the end."""
+    columns = []
+    for each in shown(*by):
+        if each.in_views and each.name not in PARTS:
+            # Release 1's views give 0 Xids for unmeasured time, and programs may count on a number.
+            sql = each.name if each.name == "xids" else each.sql or each.name
+            columns.append(f"{sql} AS {each.name}")
+        if each.name == "unmeasured_gpu_hours":
+            columns += PARTS[:-1]
+    return ", ".join(columns)
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()

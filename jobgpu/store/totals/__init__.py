@@ -1,0 +1,1 @@
+"""What is derived from runs: each run's figures, and their sums by day and month."""

@@ -1,0 +1,49 @@
+"""The days and months that totals are kept for. They stay in one time zone until a rebuild."""
+
+from zoneinfo import ZoneInfo
+
+from jobgpu.analysis.periods import midnight, next_month, pieces_of
+from jobgpu.config import Config
+from jobgpu.model.times import day_of
+from jobgpu.store.database import Database
+
+
+def totals_zone(db: Database, config: Config) -> ZoneInfo:
+    row = db.execute("SELECT value FROM marks WHERE name = 'time_zone'").fetchone()
+    return ZoneInfo(row[0]) if row else config.accounting.zone
+
+
+def covered_time(db: Database) -> tuple[float, float] | None:
+    """Whole months, with every run inside."""
+    start, end = db.execute(
+        "SELECT min(start), max(end) FROM periods WHERE span = 'month'"
+    ).fetchone()
+    return None if start is None else (start, end)
+
+
+def cover(db: Database, config: Config, start: float, end: float) -> None:
+    """Makes sure of periods for both moments, and for all the time between any two."""
+    if known := covered_time(db):
+        if known[0] <= start and end < known[1]:
+            return
+        start, end = min(start, known[0]), max(end, known[1] - 1)
+    zone = totals_zone(db, config)
+    db.execute("INSERT OR IGNORE INTO marks (name, value) VALUES ('time_zone', ?)", [zone.key])
+    since = midnight(day_of(start, zone).replace(day=1), zone)
+    until = midnight(next_month(day_of(end, zone)), zone)
+    for span in ("month", "day"):
+        pieces = pieces_of(since, until, zone, [span])
+        rows = (
+            {"span": span, "period": getattr(p, span), "start": p.start, "end": p.end}
+            for p in pieces
+        )
+        db.utils.table("periods").insert_all(rows, pk=("span", "start"), ignore=True)
+
+
+def move_to_site_zone(db: Database, config: Config) -> None:
+    """Only while no run that is still stored is in the totals."""
+    known = covered_time(db)
+    if known and totals_zone(db, config).key != config.accounting.zone.key:
+        db.execute("DELETE FROM periods")
+        db.execute("DELETE FROM marks WHERE name = 'time_zone'")
+        cover(db, config, known[0], known[1] - 1)

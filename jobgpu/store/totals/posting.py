@@ -1,0 +1,140 @@
+"""Dividing runs among days and months, and keeping the sums. docs/architecture.md explains them."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec import Struct
+
+from jobgpu.analysis.measures import BY_NAME, GPU_HOURS, stored
+from jobgpu.config import Config
+from jobgpu.store.database import Database, read_mark, write_mark
+from jobgpu.store.select import Condition
+from jobgpu.store.totals.counting import (
+    DEVICE_KEYS,
+    KIND_BITS,
+    KIND_KEYS,
+    NODE_BITS,
+    RUN_KEYS,
+)
+from jobgpu.store.totals.periods import cover
+
+LONGEST_RUN = "longest_run_s"
+"""A mark, which bounds the search for the runs that overlap a time."""
+PRUNED_UNTIL = "totals_pruned_until"
+"""A mark: the latest end of a run that is in the totals and nowhere else."""
+
+OVERLAPS = "r.start < p.end AND (r.until > p.start OR r.start >= p.start)"
+"""Of a row `r` of run_figures and a period `p`."""
+
+# Adding and taking away 2^22 rounds a number to a multiple of 2^-30. Such numbers add up with no
+# error to 8 million, so what a run put into a total is exactly what comes out again.
+_ROUNDER = float(1 << 22)
+
+
+class Totals(Struct, frozen=True):
+    """A table with a row for each day or month, and each combination of its keys that occurs."""
+
+    table: str
+    keys: tuple[str, ...]
+    measures: tuple[str, ...]
+    bits: int
+    """Those of `first_of` that it keeps."""
+
+
+BY_JOB = Totals("totals", (*RUN_KEYS, *KIND_KEYS), stored(), KIND_BITS)
+BY_FINDING = Totals(
+    "finding_totals", (*BY_JOB.keys, "finding"), (*stored(), "gpu_hours_at_stake"), KIND_BITS
+)
+BY_DEVICE = Totals("device_totals", ("cluster", *DEVICE_KEYS), stored("node"), NODE_BITS)
+ALL_TOTALS = (BY_JOB, BY_FINDING, BY_DEVICE)
+
+
+def slices(
+    keys: Sequence[str],
+    measures: Sequence[str],
+    overlaps: str,
+    passed: Sequence[str],
+    sign: int = 1,
+) -> str:
+    """A query for each run's part of each period, in proportion to time.
+
+    `overlaps` is the FROM and WHERE that pair runs `r` with periods `p`. The columns are those
+    `passed` on from `p`, the keys, `first_of`, `started`, `carried` and the measures.
+    """
+    figures = "device_figures" if "node" in keys else "kind_figures"
+    findings = "CROSS JOIN run_findings f USING (run)" if "finding" in keys else ""
+    # OFFSET keeps SQLite from working out `fraction` again for every measure.
+    return f"""
+        SELECT {", ".join(passed)}, {", ".join(f"coalesce({key}, '') AS {key}" for key in keys)},
+               first_of, {sign} * begins AS started, {sign} * (NOT begins) AS carried,
+               {", ".join(f"{sign} * ({_divided(name)}) AS {name}" for name in measures)}
+        FROM (SELECT r.run, r.gpu_hours, {", ".join(f"r.{key}" for key in RUN_KEYS)},
+                     {", ".join(f"p.{name}" for name in passed)}, r.start >= p.start AS begins,
+                     r.until <= p.end AS ends,
+                     coalesce((min(r.until, p.end) - max(r.start, p.start))
+                              / (r.until - r.start), 1) AS fraction
+              FROM {overlaps} LIMIT -1 OFFSET 0)
+        CROSS JOIN {figures} d USING (run) {findings} WHERE 1"""
+
+
+def _divided(measure: str) -> str:
+    """A run's part of a measure in one period. A finding's hours go to its devices by theirs."""
+    if BY_NAME[measure].kind == "count":
+        return f"d.{measure} * ends"
+    whole = f"d.{measure}"
+    if measure == "gpu_hours_at_stake":
+        whole = f"coalesce(f.{measure} * {GPU_HOURS} / gpu_hours, 0)"
+    return f"{whole} * fraction + {_ROUNDER} - {_ROUNDER}"
+
+
+@cache
+def _posting(totals: Totals, where: str, sign: int) -> str:
+    """The statement that adds runs to a table, or with a `sign` of -1 takes them out again."""
+    # A period that a run overlaps began at most 2 or 32 days before it, which bounds the search.
+    overlaps = f"""run_figures r
+        CROSS JOIN (SELECT 'day' AS span, 2 AS days UNION ALL SELECT 'month', 32) longest
+        CROSS JOIN periods p
+            ON p.span = longest.span AND p.start BETWEEN r.start - days * 86400 AND r.until
+        WHERE {where} AND {OVERLAPS}"""
+    keys = ", ".join(("span", "period", *totals.keys))
+    sums = ("started", "carried", *totals.measures)
+    return f"""
+        INSERT INTO {totals.table} ({keys}, first_of, pruned, {", ".join(sums)})
+        SELECT {keys}, first_of & {totals.bits}, ?, {", ".join(sums)}
+        FROM ({slices(totals.keys, totals.measures, overlaps, ("span", "period"), sign)}) WHERE 1
+        ON CONFLICT ({keys}, first_of, pruned)
+        DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in sums)}"""
+
+
+def add_to_totals(db: Database, config: Config, runs: Condition, *, pruned: bool = False) -> None:
+    """Adds runs' stored figures to all totals. `runs` is a condition on the column `run`."""
+    first, last, longest_s = db.execute(
+        f"SELECT min(start), max(until), max(until - start) FROM run_figures WHERE {runs[0]}",
+        runs[1],
+    ).fetchone()
+    if first is None:
+        return
+    cover(db, config, first, last)
+    _raise_mark(db, LONGEST_RUN, longest_s)
+    if pruned:
+        _raise_mark(db, PRUNED_UNTIL, last)
+    for totals in ALL_TOTALS:
+        db.execute(_posting(totals, runs[0], 1), [pruned, *runs[1]])
+
+
+def retract_from_totals(db: Database, runs: Condition) -> None:
+    """Takes out exactly what `add_to_totals` put in, and drops the rows that hold no run."""
+    for totals in ALL_TOTALS:
+        db.execute(_posting(totals, runs[0], -1), [False, *runs[1]])
+        db.execute(f"DELETE FROM {totals.table} WHERE started + carried = 0")
+
+
+def clear_totals(db: Database) -> None:
+    """Empties the totals, but for pruned runs, which could not be added again."""
+    for totals in ALL_TOTALS:
+        db.execute(f"DELETE FROM {totals.table} WHERE NOT pruned")
+
+
+def _raise_mark(db: Database, name: str, value: float) -> None:
+    if value > (read_mark(db, name) or 0.0):
+        write_mark(db, name, value)

@@ -1,0 +1,199 @@
+"""Usage by any keys: whole months and days from the totals, and the rest from the runs' rows."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cache
+
+import msgspec
+
+from jobgpu import JobgpuError
+from jobgpu.analysis.measures import BY_NAME, GPU_HOURS, Measure
+from jobgpu.analysis.periods import TIME_KEYS, Piece, pieces_of
+from jobgpu.analysis.usage import (
+    UsageRequest,
+    UsageRow,
+    figure_columns,
+    key_columns,
+    price_changes,
+    rate_for,
+)
+from jobgpu.config import Config
+from jobgpu.config.accounting import AccountingConfig, Rate
+from jobgpu.model.selection import Viewer
+from jobgpu.store.database import Database, read_mark
+from jobgpu.store.select import Condition, visible
+from jobgpu.store.totals.counting import counting_bit
+from jobgpu.store.totals.periods import covered_time, totals_zone
+from jobgpu.store.totals.posting import (
+    BY_DEVICE,
+    BY_FINDING,
+    BY_JOB,
+    LONGEST_RUN,
+    OVERLAPS,
+    PRUNED_UNTIL,
+    Totals,
+    slices,
+)
+
+_PIECES = "SELECT " + ", ".join(
+    f"json_extract(value, '$[{place}]') AS {name}"
+    for place, name in enumerate(Piece.__struct_fields__)
+)
+
+
+class UsageQuery:
+    """One question. Its time is cut into pieces, and each is answered from the cheapest table."""
+
+    def __init__(self, db: Database, config: Config, viewer: Viewer, request: UsageRequest) -> None:
+        self._db, self._viewer, self._request = db, viewer, request
+        self._config, self._accounting = config, config.accounting
+        self._keys = key_columns(request.by)
+        self._figures = figure_columns(request.by)
+        self._totals = _totals_for(self._keys)
+        pieces = _pieces(db, config, request)
+        summed = self._totals.table and (self._totals != BY_DEVICE or self._asks_of_no_jobs())
+        self._summed = [piece for piece in pieces if summed and piece.span != "part"]
+        self._unsummed = [piece for piece in pieces if not summed or piece.span == "part"]
+
+    def lacks_runs_until(self) -> float | None:
+        """Set if pruned runs are missing, because the totals cannot answer this question."""
+        pruned_until = read_mark(self._db, PRUNED_UNTIL) or 0.0
+        return pruned_until if any(p.start < pruned_until for p in self._unsummed) else None
+
+    def rows(self) -> Iterator[UsageRow]:
+        """The answer, as it comes from SQLite."""
+        order = self._order()
+        if not self._summed and not self._unsummed:
+            return
+        _define_cost(self._db, self._accounting.rates)
+        sums, values = self._sums()
+        columns = [f"nullif({key}, '') AS {key}" for key in self._keys]
+        columns += [f"{_formula(BY_NAME[n], self._accounting)} AS {n}" for n in self._figures]
+        cursor = self._db.execute(
+            f"""SELECT * FROM (SELECT {", ".join(columns)} FROM ({sums}) WHERE jobs > 0)
+                ORDER BY {order} LIMIT ? OFFSET ?""",
+            [*values, self._request.limit or -1, self._request.offset],
+        )
+        for row in cursor:
+            figures = dict(zip(self._figures, row[len(self._keys) :], strict=True))
+            yield UsageRow(dict(zip(self._keys, row, strict=False)), figures)
+
+    def total(self) -> UsageRow | None:
+        """Of the whole selection, with each run once."""
+        whole = UsageRequest(selection=self._request.selection)
+        return next(UsageQuery(self._db, self._config, self._viewer, whole).rows(), None)
+
+    def _asks_of_no_jobs(self) -> bool:
+        """The devices' totals know nothing of whose jobs they hold, nor of a QOS to price by."""
+        selection = self._request.selection
+        return (
+            self._viewer.sees_all
+            and not (selection.users or selection.accounts)
+            and not (selection.partitions or selection.states)
+            and not any(rate.qos for rate in self._accounting.rates)
+            and set(self._keys) <= {*BY_DEVICE.keys, *TIME_KEYS}
+        )
+
+    def _sums(self) -> Condition:
+        """One row for each group, with the sum of each measure."""
+        sources = [self._from_totals()] if self._summed else []
+        sources += [self._from_runs()] if self._unsummed else []
+        sums = [f"total({name}) AS {name}" for name in self._totals.measures]
+        # OFFSET keeps SQLite from working out `cost` twice.
+        sql = f"""
+            SELECT {", ".join([*self._keys, *sums])}, sum(jobs) AS jobs, sum(cost) AS cost,
+                   total(CASE WHEN cost IS NULL THEN {GPU_HOURS} END) AS unpriced_gpu_hours
+            FROM ({" UNION ALL ".join(source[0] for source in sources)} LIMIT -1 OFFSET 0)
+            {"GROUP BY " + ", ".join(self._keys) if self._keys else ""}"""
+        return sql, [value for source in sources for value in source[1]]
+
+    def _columns(self, table_keys: Sequence[str]) -> str:
+        """What is selected from pieces of time `p` and their rows `t`, before it is summed."""
+        counted = f"(first_of & {counting_bit(self._keys)} > 0)"
+        qos = "qos" if "qos" in table_keys else "''"
+        cost = f"cost_of(p.day, model, mig_profile, {qos}, {GPU_HOURS}, device_hours)"
+        cost = cost if self._accounting.rates else "NULL"
+        jobs = f"{counted} * (started + p.opens * carried) AS jobs"
+        return ", ".join([*self._keys, *self._totals.measures, jobs, f"{cost} AS cost"])
+
+    def _from_totals(self) -> Condition:
+        where, values = visible(self._viewer, self._request.selection, "t")
+        sql = f"""
+            SELECT {self._columns(self._totals.keys)}
+            FROM ({_PIECES} FROM json_each(?) LIMIT -1 OFFSET 0) p
+            CROSS JOIN {self._totals.table} t
+                ON t.span = p.span AND t.period = CASE p.span WHEN 'day' THEN day ELSE month END
+            WHERE {where}"""
+        return sql, [_json(self._summed), *values]
+
+    def _from_runs(self) -> Condition:
+        where, values = visible(self._viewer, self._request.selection, "r")
+        keys = tuple(dict.fromkeys([*self._totals.keys, *BY_JOB.keys]))
+        overlaps = f"""({_PIECES} FROM json_each(?) LIMIT -1 OFFSET 0) p
+            CROSS JOIN run_figures r
+            WHERE r.until BETWEEN p.start AND p.end + ? AND {OVERLAPS} AND {where}"""
+        passed = (*TIME_KEYS, "opens")
+        sql = f"""SELECT {self._columns(keys)}
+                  FROM ({slices(keys, self._totals.measures, overlaps, passed)}) p"""
+        longest_s = read_mark(self._db, LONGEST_RUN) or 0.0
+        return sql, [_json(self._unsummed), longest_s + 1, *values]
+
+    def _order(self) -> str:
+        sort = self._request.sort
+        if sort is not None and sort not in (*self._keys, *self._figures):
+            raise JobgpuError(f"cannot sort by {sort!r}: this grouping has no such column")
+        size = "gpu_hours_at_stake" if "finding" in self._keys else "gpu_hours"
+        terms = []
+        for name in [sort] if sort else [*(key for key in TIME_KEYS if key in self._keys), size]:
+            falls = (name in self._figures) != self._request.reverse
+            terms += [f"{name} IS NULL", f"{name} {'DESC' if falls else 'ASC'}"]
+        return ", ".join([*terms, *self._keys])
+
+
+def _totals_for(keys: Sequence[str]) -> Totals:
+    if "node" not in keys:
+        return BY_FINDING if "finding" in keys else BY_JOB
+    if "finding" not in keys:
+        return BY_DEVICE
+    measures = (*BY_DEVICE.measures, "gpu_hours_at_stake")
+    return Totals("", (*BY_DEVICE.keys, "finding"), measures, BY_DEVICE.bits)
+
+
+def _pieces(db: Database, config: Config, request: UsageRequest) -> list[Piece]:
+    covered = covered_time(db)
+    if covered is None:
+        return []
+    selection = request.selection
+    since = max(covered[0], selection.since or 0.0)
+    until = covered[1] if selection.until is None else min(covered[1], selection.until)
+    if since >= until:
+        return []
+    cuts = price_changes(config.accounting.rates)
+    return list(pieces_of(since, until, totals_zone(db, config), request.by, cuts))
+
+
+def _define_cost(db: Database, rates: Sequence[Rate]) -> None:
+    @cache
+    def rate_on(day: str, model: str, mig_profile: str, qos: str) -> Rate | None:
+        return rate_for(rates, date.fromisoformat(day), model, mig_profile, qos)
+
+    def cost_of(
+        day: str, model: str, mig_profile: str, qos: str, gpu_hours: float, device_hours: float
+    ) -> float | None:
+        if rate := rate_on(day, model, mig_profile, qos):
+            return (rate.per_gpu_hour or 0) * gpu_hours + (rate.per_device_hour or 0) * device_hours
+        return None
+
+    db.conn.create_function("cost_of", 6, cost_of)
+
+
+def _formula(measure: Measure, accounting: AccountingConfig) -> str:
+    """To eight decimals, which hides the totals' own rounding. round(x, 8) is far slower."""
+    pue, grid = accounting.pue, accounting.grid_kg_co2_per_kwh
+    sql = (measure.sql or measure.name).replace("$pue", str(pue or "NULL"))
+    sql = sql.replace("$co2", "NULL" if grid is None else str((pue or 1) * grid))
+    return f"CAST({sql} AS INTEGER)" if measure.kind == "count" else f"round(({sql}) * 1e8) / 1e8"
+
+
+def _json(pieces: list[Piece]) -> str:
+    return msgspec.json.encode(pieces).decode()

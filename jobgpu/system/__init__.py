@@ -1,0 +1,1 @@
+"""Files, locks, sockets, clocks and child processes. Nothing here knows of GPUs or jobs."""

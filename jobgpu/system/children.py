@@ -1,0 +1,166 @@
+"""Work that may hang, in children that can be killed. The parent must have only one thread."""
+
+import contextlib
+import logging
+import os
+import random
+import signal
+import time
+from collections.abc import Callable
+
+from jobgpu.system.clock import Clock
+
+CHORE_DEADLINE_S = 120.0
+FIRST_RETRY_S, LAST_RETRY_S = 2.0, 300.0
+_STAYS_S = 300.0
+
+log = logging.getLogger(__name__)
+
+
+def fork(work: Callable[[], bool | int], keep_fd: int = 2) -> int:
+    """Starts a child that has no descriptor of ours but `keep_fd`, and returns its process id.
+
+    It exits with the number that `work` returns: 0 for True, and 1 for False or an exception.
+    """
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.setpgid(0, 0)  # Ctrl-C is for the parent to handle
+        os.closerange(3, keep_fd)
+        os.closerange(keep_fd + 1, 1024)
+        result = work()
+        status = int(not result) if isinstance(result, bool) else result
+    except Exception:
+        log.exception("a child of the agent failed")
+    finally:
+        os._exit(status)
+
+
+def exit_status(pid: int) -> int | None:
+    """None while the child lives. One that is stuck in the kernel outlives even SIGKILL."""
+    try:
+        found, status = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:
+        return 1
+    return os.waitstatus_to_exitcode(status) if found else None
+
+
+def kill(pid: int) -> None:
+    """With its process group, since what it hangs in may be a command of Slurm's."""
+    for target in (pid, -pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(target, signal.SIGKILL)
+
+
+def wait_for(pid: int, timeout_s: float) -> int:
+    """The exit status. A late child is killed, and not waited for: a dead mount can hold it."""
+    deadline_s = time.monotonic() + timeout_s
+    while time.monotonic() < deadline_s:
+        if (status := exit_status(pid)) is not None:
+            return status
+        time.sleep(0.005)
+    kill(pid)
+    return -signal.SIGKILL
+
+
+class Chore:
+    """Work that may hang, done by one child at a time, and tried again until it is finished."""
+
+    def __init__(self, name: str, work: Callable[[], bool], clock: Clock) -> None:
+        self._name = name
+        self._work = work
+        self._clock = clock
+        self._pid: int | None = None
+        self._deadline_s = 0.0
+        self._due_s: float | None = None
+        self._retry_s = FIRST_RETRY_S
+
+    @property
+    def busy(self) -> bool:
+        return self._pid is not None
+
+    def request(self) -> None:
+        """Asks for the work to be done at the next poll, or when the present child has ended."""
+        self._due_s = self._clock.uptime_s()
+
+    def poll(self) -> float | None:
+        """Returns the uptime at which to poll again, besides whenever a child exits."""
+        now_s = self._clock.uptime_s()
+        if self._pid is not None:
+            self._check(self._pid, now_s)
+        if self._pid is None and self._due_s is not None and now_s >= self._due_s:
+            self._due_s = now_s + FIRST_RETRY_S  # stands if the fork fails
+            self._deadline_s = now_s + CHORE_DEADLINE_S
+            self._pid, self._due_s = self._start(), None
+        return self._deadline_s if self.busy else self._due_s
+
+    def _start(self) -> int:
+        return fork(self._work)
+
+    def _check(self, pid: int, now_s: float) -> None:
+        status = exit_status(pid)
+        if status is None:
+            if now_s >= self._deadline_s:
+                log.warning("%s took over %d s, and was stopped", self._name, CHORE_DEADLINE_S)
+                kill(pid)
+                self._deadline_s = now_s + CHORE_DEADLINE_S
+            return
+        self._pid = None
+        if status == 0:
+            self._retry_s = FIRST_RETRY_S
+        elif self._due_s is None:
+            # The jitter keeps a thousand nodes from calling a recovered collector all at once.
+            self._due_s = now_s + self._retry_s * random.uniform(0.5, 1)
+            self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
+
+
+class Resident(Chore):
+    """A chore whose program is costly to start, and so stays while requests keep coming.
+
+    The program gets a `greeting` line on its standard input, and then a byte for each request. It
+    keeps its own deadlines and retries until that input ends, and then exits as any chore does.
+    """
+
+    def __init__(self, name: str, command: list[str], greeting: bytes, clock: Clock) -> None:
+        super().__init__(name, self._become, clock)
+        self._command, self._greeting = command, greeting
+        self._theirs = self._ours = -1
+
+    def request(self) -> None:
+        """Wakes the program, or has it started."""
+        try:
+            os.write(self._ours, b"\n")
+            self._deadline_s = self._clock.uptime_s() + _STAYS_S
+        except OSError:  # it is not there, is leaving, or has not read for days
+            super().request()
+
+    def _start(self) -> int:
+        self._dismiss()
+        self._theirs, self._ours = os.pipe()
+        try:
+            pid = fork(self._work, self._theirs)
+        finally:
+            os.close(self._theirs)
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._ours, self._greeting + b"\n")
+        os.set_blocking(self._ours, False)
+        self._deadline_s = self._clock.uptime_s() + _STAYS_S
+        return pid
+
+    def _become(self) -> bool:
+        os.dup2(self._theirs, 0)
+        os.execv(self._command[0], self._command)
+
+    def _check(self, pid: int, now_s: float) -> None:
+        if self._ours >= 0 and now_s >= self._deadline_s:
+            self._dismiss()
+            self._deadline_s = now_s + CHORE_DEADLINE_S
+        super()._check(pid, now_s)
+
+    def _dismiss(self) -> None:
+        if self._ours >= 0:
+            os.close(self._ours)
+            self._ours = -1
