@@ -48,11 +48,12 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def config_path() -> Path:
+    """The path of the settings file: `$JOBGPU_CONFIG`, or else the default."""
     return Path(os.environ.get("JOBGPU_CONFIG") or DEFAULT_PATH)
 
 
 def load_config(path: Path | None = None) -> Config:
-    """Only the default file may be absent."""
+    """Reads and checks the settings. Only the default file may be absent."""
     path = path or config_path()
     try:
         absent = path == DEFAULT_PATH and not path.exists()
@@ -82,7 +83,7 @@ class WatchedConfig:
         self._config, self._changed_at = config, changed_at(config_path())
 
     def current(self, warn: Callable[[str], object]) -> Config:
-        """A file with a fault in it leaves the settings as they were."""
+        """The settings as of now. A file with a fault in it leaves them as they were."""
         before, self._changed_at = self._changed_at, changed_at(config_path())
         if before != self._changed_at:
             try:

@@ -61,5 +61,6 @@ class AccountingConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def zone(self) -> ZoneInfo:
+        """The site's time zone: the configured one, else this machine's, else UTC."""
         linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
         return ZoneInfo(self.time_zone or linked.replace("Etc/UTC", "UTC") or "UTC")

@@ -15,7 +15,7 @@ Security = Literal["none", "starttls", "tls"]
 
 
 def is_address(text: str) -> bool:
-    """A bare address that is safe in a header, an SMTP command and sendmail's arguments."""
+    """Whether text is a bare address that is safe in a header, in SMTP and as an argument."""
     return len(text) <= 254 and bool(_ADDRESS.fullmatch(text))
 
 
@@ -99,10 +99,12 @@ class MailConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def configured(self) -> bool:
+        """Whether enough is set for mail to be sent."""
         return bool(self.sender and (self.smtp or self.sendmail))
 
     @property
     def server(self) -> tuple[str, int]:
+        """The mail server's host and port, which is 25 unless given."""
         match = _SERVER.fullmatch(self.smtp or "")
         if not match or not 0 < int(match[3] or 25) < 65536:
             raise ValueError("smtp must be host:port, such as 'mail.example.org:587'")
@@ -110,6 +112,7 @@ class MailConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def security(self) -> Security:
+        """How the mail server's connection is encrypted: as set, or by its port and login."""
         if self.smtp_security:
             return self.smtp_security
         port = self.server[1]

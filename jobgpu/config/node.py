@@ -45,6 +45,7 @@ class AgentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """Keep dcgm-exporter's job-mapping folder here."""
 
     def covers(self, user: str | None, partition: str | None) -> bool:
+        """Whether a job of this user in this partition is to be measured."""
         return (not self.users or user in self.users) and (
             not self.partitions or partition in self.partitions
         )
@@ -79,7 +80,7 @@ class DcgmConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         self.endpoint()
 
     def endpoint(self) -> str | tuple[str, int]:
-        """A unix socket's path, or a host and a port."""
+        """Parses the engine's address into a unix socket's path, or a host and a port."""
         if self.address.startswith("unix:///"):
             return self.address.removeprefix("unix://")
         match = _HOST_AND_PORT.fullmatch(self.address)

@@ -7,6 +7,11 @@ from msgspec.structs import astuple
 
 
 class Breakdown(Struct, frozen=True):
+    """An amount of GPU time, divided by what the device was doing.
+
+    docs/metrics.md defines each part.
+    """
+
     active: float = 0.0
     underused: float = 0.0
     running: float = 0.0
@@ -17,21 +22,26 @@ class Breakdown(Struct, frozen=True):
 
     @property
     def busy(self) -> float:
+        """The time in which something ran on the device."""
         return self.active + self.underused + self.running
 
     @property
     def unused(self) -> float:
+        """The measured time in which nothing ran on the device."""
         return self.held + self.empty + self.idle
 
     @property
     def measured(self) -> float:
+        """The time that has valid readings, busy or not."""
         return self.busy + self.unused
 
     @property
     def total(self) -> float:
+        """All the time, measured or not."""
         return self.measured + self.unmeasured
 
     def scaled(self, factor: float) -> "Breakdown":
+        """Multiplies every part by a factor, as from seconds to GPU-hours."""
         return Breakdown(*[part * factor for part in astuple(self)])
 
 
@@ -39,4 +49,5 @@ PARTS: tuple[str, ...] = Breakdown.__struct_fields__
 
 
 def add_up(breakdowns: Iterable[Breakdown]) -> Breakdown:
+    """Adds breakdowns together, part by part."""
     return Breakdown(*map(sum, zip(*map(astuple, breakdowns), strict=True)))

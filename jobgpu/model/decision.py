@@ -8,6 +8,8 @@ Action = Literal["leave", "warn", "cancel"]
 
 
 class DeviceEvidence(Struct, frozen=True, kw_only=True):
+    """What the guard knew of one device when it made a decision."""
+
     node: str
     uuid: str | None
     index: int | None
@@ -18,18 +20,20 @@ class DeviceEvidence(Struct, frozen=True, kw_only=True):
     idle_since: float
     idle_s: float
     coverage: float
-    """Of the idle time."""
+    """The part of the idle time that has readings."""
     worked_before: bool
     gpu_util: float | None
     sm_active: float | None
     power_w: float | None
-    """The highest while it was idle."""
+    """The highest power drawn while it was idle."""
     power_limit_w: float | None
     memory_used_bytes: float | None
     processes: int | None
 
 
 class Decision(Struct, frozen=True, kw_only=True):
+    """One entry in the guard's log: what it did about a run, and why."""
+
     at: float
     cluster: str
     job_id: int

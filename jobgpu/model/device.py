@@ -8,6 +8,8 @@ _MIG_PROFILE = re.compile(r"(?<![a-z0-9])(?:(\d)c[._])?(\d)g[._](\d+)gb", re.IGN
 
 
 class Mig(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A MIG instance's size, and its place on its card."""
+
     profile: str
     """As nvidia-smi names it, such as `3g.40gb` or `1c.3g.40gb`."""
     slices: int
@@ -23,6 +25,8 @@ class Mig(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The identity and the fixed properties of a GPU or a MIG instance."""
+
     uuid: str | None
     """None where the device could not be identified."""
     model: str | None = None
@@ -32,18 +36,20 @@ class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The card's NVML index."""
     memory_total_bytes: int | None = None
     power_limit_w: float | None = None
-    """The whole card's."""
+    """The whole card's limit, even for a MIG instance."""
     sm_count: int | None = None
     has_gpm: bool | None = None
-    """Hopper or later."""
+    """Whether the card has GPU performance monitoring, as Hopper and later do."""
     mig: Mig | None = None
 
     @property
     def share(self) -> float:
+        """The part of a whole card that this device is: 1, or less for a MIG instance."""
         return self.mig.slices / self.mig.card_slices if self.mig else 1.0
 
     @property
     def card_uuid(self) -> str | None:
+        """The UUID of the physical card, which for a MIG instance is its parent's."""
         return self.mig.parent_uuid if self.mig else self.uuid
 
 

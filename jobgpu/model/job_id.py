@@ -35,7 +35,7 @@ class PrintedJob(JobRef, frozen=True):
 
 
 def read_job_id(text: str) -> PrintedJob:
-    """Any id that Slurm prints. Raises BadJobId."""
+    """Parses any job id that Slurm prints. Raises BadJobId."""
     if not (match := _JOB.fullmatch(text.strip())):
         raise BadJobId(f"{text[:40]!r} is no job id: write it as 123, 123_4 or 123+1")
     task, offset = (None if part is None else int(part) for part in (match[2], match[3]))
@@ -43,6 +43,9 @@ def read_job_id(text: str) -> PrintedJob:
 
 
 def parse_job(text: str) -> JobRef:
-    """The job that a person means: a step stands for its job, and waiting tasks for their array."""
+    """Parses the id of the job that a person means.
+
+    A step stands for its job, and waiting tasks for their array.
+    """
     job = read_job_id(text)
     return JobRef(job.job_id, job.array_task_id, job.het_offset)

@@ -11,6 +11,8 @@ DIGEST_KINDS: tuple[Kind, ...] = ("user", "account", "cluster")
 
 
 class Mail(Struct, frozen=True, kw_only=True):
+    """A mail that is written, and ready to be queued."""
+
     key: str
     """What it is about. A second mail with the same key and recipient is never queued."""
     kind: Kind
@@ -22,12 +24,14 @@ class Mail(Struct, frozen=True, kw_only=True):
     subject: str
     text: str
     html: str
-    """Dropped once the mail is sent."""
+    """The HTML body, which is dropped once the mail is sent."""
     figures: dict[str, Any] = {}
     """What it was written from."""
 
 
 class QueuedMail(Mail, frozen=True, kw_only=True):
+    """A stored mail, with the state of its delivery."""
+
     id: int
     message_id: str
     queued_at: float
@@ -39,5 +43,5 @@ class QueuedMail(Mail, frozen=True, kw_only=True):
     due_at: float = 0.0
     error: str | None = None
     address: str | None = None
-    """Where the server took it for."""
+    """The address for which the mail server accepted it."""
     sent_at: float | None = None

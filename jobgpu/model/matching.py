@@ -13,9 +13,9 @@ from jobgpu.model.record import Record
 from jobgpu.model.run import MAY_RUN_AGAIN, Run
 
 _SLACK_S = 120.0
-"""For slow prologs, and clocks that disagree."""
+"""How far a record may miss its run, to allow for slow prologs and clocks that disagree."""
 _TRUNCATION_S = 2.0
-"""An overlap this short may come from Slurm's whole seconds alone."""
+"""The longest overlap that may come from Slurm's whole seconds alone."""
 
 
 class Fit(NamedTuple):
@@ -25,7 +25,7 @@ class Fit(NamedTuple):
     starts_within: bool
     nearness_s: float
     certain: bool
-    """Enough to act on, as by cancelling the job. Filing a record needs only the best fit."""
+    """Whether it is sure enough to cancel a job on. Filing a record needs only the best fit."""
 
 
 def fit(told: Record | Run, run: Run) -> Fit | None:
@@ -67,7 +67,10 @@ def is_certainly_of(record: Record, run: Run) -> bool:
 
 
 def is_from_slurm(run: Run) -> bool:
-    """Slurm has described the run, so its start is exact. Records tell of no nodes or GPUs."""
+    """Whether Slurm has described the run, so that its start is exact.
+
+    A run made from records alone lists no nodes or GPUs, which tells the two apart.
+    """
     return bool(run.reconciled or run.nodes or run.gpus)
 
 
@@ -76,6 +79,9 @@ def _differ(one: object, other: object) -> bool:
 
 
 def _is_followed(run: Run, record: Record) -> bool:
-    """A prolog after the end of such a run is more likely the next run's than a late one."""
+    """Whether the job may have run again after this run, and the record be of that next run.
+
+    A prolog after the end of such a run is more likely the next run's than a late one.
+    """
     same_restart = record.restart_count is not None and record.restart_count == run.restart_count
     return run.state in MAY_RUN_AGAIN and record.ending != "no_prolog" and not same_restart

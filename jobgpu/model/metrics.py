@@ -17,6 +17,8 @@ _LOG_BINS_PER_E = 40  # 2.5 % wide
 
 
 class Metric(Struct, frozen=True):
+    """One quantity that is read from a device, with its unit and its range."""
+
     name: str
     unit: str
     limit: float
@@ -24,15 +26,17 @@ class Metric(Struct, frozen=True):
     bin_width: float | None
     """The resolution of its percentiles, or None for a logarithmic scale."""
     profiling: bool = False
-    """From the card's profiling counters, which pass 1 when they are scaled wrongly."""
+    """Whether it comes from the profiling counters, which pass 1 when they are scaled wrongly."""
     in_timeline: bool = False
 
     def bin_of(self, value: float) -> int:
+        """The number of the histogram bin that a value falls in."""
         if self.bin_width is None:
             return round(math.log1p(value) * _LOG_BINS_PER_E)
         return round(value / self.bin_width)
 
     def value_of(self, bin_number: int) -> float:
+        """The value in the middle of a histogram bin."""
         if self.bin_width is None:
             return math.expm1(bin_number / _LOG_BINS_PER_E)
         return bin_number * self.bin_width

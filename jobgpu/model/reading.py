@@ -6,17 +6,21 @@ from msgspec import Struct
 
 IncidentKind = Literal["xid", "health", "leftover_process", "leftover_memory", "foreign_process"]
 _PROGRAM_XIDS = (13, 31, 43, 45)
-"""Usually a program's own doing, such as an illegal address or an abort."""
+"""The Xids that are usually a program's own doing, such as an illegal address or an abort."""
 
 
 class Process(Struct, frozen=True):
+    """A process that has the device open."""
+
     pid: int
     memory_bytes: int | None = None
     util: float | None = None
-    """From other windows than the device's figure, so fit only for dividing that."""
+    """Its utilisation. It is sampled apart from the device's, so it only serves to divide that."""
 
 
 class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Something that went wrong on a device, or that should not have been on it."""
+
     kind: IncidentKind
     message: str
     code: int | None = None
@@ -24,7 +28,7 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     serious: bool = False
     """The card should not take more jobs until someone has looked at it."""
     at_s: float = 0.0
-    """After the record's start. Sources leave it to the summariser."""
+    """Seconds after the record's start. Sources leave it to the summariser."""
 
     @property
     def is_fault(self) -> bool:
@@ -35,6 +39,8 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Reading(Struct, frozen=True, kw_only=True):
+    """One look at one device: its metrics, processes, counters and incidents."""
+
     source: str
     values: dict[str, float]
     """By metric name, in the catalogue's units. Impossible values may stay in: they are counted."""

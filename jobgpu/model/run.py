@@ -7,7 +7,10 @@ from jobgpu.model.record import Record
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """All but the first three fields are None or empty while unknown."""
+    """One start of a job, as Slurm and the nodes' records describe it.
+
+    All but the first three fields are None or empty while unknown.
+    """
 
     cluster: str
     job_id: int
@@ -33,7 +36,7 @@ class Run(Struct, frozen=True, kw_only=True):
     time_limit_s: float | None = None
     node_count: int | None = None
     nodes: tuple[str, ...] = ()
-    """As Slurm lists them."""
+    """The names of its nodes, in Slurm's order."""
     gpus: dict[str, int] = {}
     """Devices that Slurm allocated, by GRES type. The type of the rest is ''."""
     shared_gpus: float | None = None
@@ -64,10 +67,12 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def elapsed_s(self) -> float:
+        """How long it has run, without the time for which it was suspended."""
         return max(0.0, self.until - self.start - self.suspended_s)
 
     @property
     def simulated(self) -> bool:
+        """Whether any of its figures come from a replayed recording."""
         return any(record.simulated for record in self.records)
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """An empty field selects everything. Times select the runs that overlap them."""
+    """A filter on runs. An empty field selects all, and times select the runs that overlap them."""
 
     users: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
@@ -16,12 +16,14 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Viewer(Struct, frozen=True, kw_only=True):
+    """The person who asks, and whose jobs they may see."""
+
     user: str | None
     accounts: tuple[str, ...] = ()
-    """Those whose every job the viewer may see."""
+    """The accounts whose every job the viewer may see."""
     sees_all: bool = False
     admin: bool = False
 
 
 OWNER = Viewer(user=None, sees_all=True, admin=True)
-"""Whoever can open the database file."""
+"""The viewer for whoever can open the database file, and so may see everything."""

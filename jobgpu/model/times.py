@@ -26,7 +26,7 @@ _WITH_MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")
 
 
 class AmbiguousDate(ValueError):
-    """Such as 01/02/2026, in a file that does not say whether the day comes first."""
+    """A date such as 01/02/2026, in a file that does not say whether the day comes first."""
 
 
 def day_of(moment: float, zone: tzinfo) -> date:
@@ -35,7 +35,7 @@ def day_of(moment: float, zone: tzinfo) -> date:
 
 
 def read_time(text: str, zone: tzinfo | None, now: float | None = None) -> float:
-    """Seconds since 1970. A date alone means its midnight. Raises ValueError.
+    """Parses a time into seconds since 1970. A date alone means its midnight. Raises ValueError.
 
     `now` is given for what a person has just typed. That adds the forms which only make sense
     then: `7d`, `today`, a time alone, and sacct's own dates, in which the month comes first.
@@ -57,7 +57,7 @@ def read_time(text: str, zone: tzinfo | None, now: float | None = None) -> float
 
 
 def read_month(text: str, zone: tzinfo, now: float) -> str:
-    """A month in the form 2026-03. Raises ValueError."""
+    """Parses a month, or `this` or `last`, into the form 2026-03. Raises ValueError."""
     first = day_of(now, zone).replace(day=1)
     if day := {"this": first, "last": first - timedelta(1)}.get(text.strip().lower()):
         return f"{day:%Y-%m}"
@@ -127,7 +127,10 @@ def _day(text: str, today: date | None) -> date:
 
 
 def _year_last(match: re.Match[str], *, typed: bool) -> date:
-    """With dots the day comes first, as it does wherever dates are written so."""
+    """Reads a date that ends with its year, or raises AmbiguousDate.
+
+    With dots the day comes first, as it does wherever dates are written so.
+    """
     first, mark, second, year = int(match[1]), match[2], int(match[3]), int(match[4])
     if first > 12 or (mark == "." and not (typed and second > 12)):
         return date(year, second, first)

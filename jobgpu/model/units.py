@@ -10,7 +10,7 @@ KWH_J = 3.6e6
 
 
 def number(value: float | None) -> str:
-    """About three digits: 0.05, 3.4, 27.5, 1,234."""
+    """Formats a number with about three digits: 0.05, 3.4, 27.5, 1,234."""
     if value is None:
         return UNKNOWN
     size = abs(value)
@@ -22,24 +22,30 @@ def number(value: float | None) -> str:
 
 
 def time_unit(hours: float) -> tuple[str, str, float]:
-    """The name, symbol and number in an hour of the unit that suits a total, even a test job's."""
+    """Picks the unit that suits a total of GPU time, even a test job's.
+
+    Returns its name, its symbol, and how many of it make an hour.
+    """
     if hours >= 0.25 or not hours:
         return "GPU-hours", "h", 1
     return ("GPU-minutes", "min", 60) if hours >= 1 / 30 else ("GPU-seconds", "s", 3600)
 
 
 def gpu_time(hours: float) -> str:
+    """Formats GPU time in hours, minutes or seconds, whichever suits its size."""
     name, _, in_an_hour = time_unit(hours)
     return f"{number(hours * in_an_hour)} {name}"
 
 
 def percent(ratio: float | None) -> str:
+    """Formats a ratio as a whole percentage, or as `<1%`."""
     if ratio is None:
         return UNKNOWN
     return "<1%" if 0.0005 <= ratio < 0.01 else f"{ratio:.0%}"
 
 
 def size(size_bytes: float | None) -> str:
+    """Formats a number of bytes in binary units, such as `1.5 GiB`."""
     if size_bytes is None:
         return UNKNOWN
     value, unit = size_bytes, "B"
@@ -51,7 +57,7 @@ def size(size_bytes: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    """The two largest units: 45 s, 12 min, 3 h 20 min, 2 d 4 h."""
+    """Formats a duration in its two largest units: 45 s, 12 min, 3 h 20 min, 2 d 4 h."""
     if seconds is None:
         return UNKNOWN
     if round(seconds) < 120:
@@ -66,6 +72,7 @@ def duration(seconds: float | None) -> str:
 
 
 def energy(energy_j: float | None) -> str:
+    """Formats energy in Wh, kWh or MWh."""
     if energy_j is None:
         return UNKNOWN
     watt_hours = energy_j / 3600
@@ -75,26 +82,29 @@ def energy(energy_j: float | None) -> str:
 
 
 def watts(power_w: float | None) -> str:
+    """Formats power in whole watts."""
     return UNKNOWN if power_w is None else f"{power_w:,.0f} W"
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
+    """Joins names as in a sentence, `a, b and c`, and cuts a long list short with `and 5 more`."""
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def plural(count: int, noun: str) -> str:
+    """Formats a count with its noun, such as `1 job` or `2 jobs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def moment(time: float | None, zone: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
-    """With no zone, in this machine's."""
+    """Formats a time in a zone, or with no zone in this machine's."""
     if time is None:
         return UNKNOWN
     return datetime.fromtimestamp(time, zone).astimezone(zone).strftime(pattern)
 
 
 def iso_time(time: float | None) -> str | None:
-    """For programs: in UTC, to the second."""
+    """Formats a time for programs: ISO 8601 in UTC, to the second."""
     return None if time is None else moment(time, UTC, "%Y-%m-%dT%H:%M:%SZ")

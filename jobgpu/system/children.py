@@ -40,7 +40,10 @@ def fork(work: Callable[[], bool | int], keep_fd: int = 2) -> int:
 
 
 def exit_status(pid: int) -> int | None:
-    """None while the child lives. One that is stuck in the kernel outlives even SIGKILL."""
+    """Reaps a child and returns its exit status, or returns None while it lives.
+
+    One that is stuck in the kernel outlives even SIGKILL.
+    """
     try:
         found, status = os.waitpid(pid, os.WNOHANG)
     except ChildProcessError:
@@ -49,14 +52,17 @@ def exit_status(pid: int) -> int | None:
 
 
 def kill(pid: int) -> None:
-    """With its process group, since what it hangs in may be a command of Slurm's."""
+    """Kills a child with its process group, since what it hangs in may be a command of Slurm's."""
     for target in (pid, -pid):
         with contextlib.suppress(ProcessLookupError):
             os.kill(target, signal.SIGKILL)
 
 
 def wait_for(pid: int, timeout_s: float) -> int:
-    """The exit status. A late child is killed, and not waited for: a dead mount can hold it."""
+    """Waits for a child, and returns its exit status.
+
+    A late child is killed, and not waited for: a dead mount can hold it.
+    """
     deadline_s = time.monotonic() + timeout_s
     while time.monotonic() < deadline_s:
         if (status := exit_status(pid)) is not None:
@@ -80,6 +86,7 @@ class Chore:
 
     @property
     def busy(self) -> bool:
+        """Whether a child is doing the work now."""
         return self._pid is not None
 
     def request(self) -> None:
@@ -87,7 +94,10 @@ class Chore:
         self._due_s = self._clock.uptime_s()
 
     def poll(self) -> float | None:
-        """Returns the uptime at which to poll again, besides whenever a child exits."""
+        """Reaps, stops or starts the child, as is due.
+
+        Returns the uptime at which to poll again, besides whenever a child exits.
+        """
         now_s = self._clock.uptime_s()
         if self._pid is not None:
             self._check(self._pid, now_s)

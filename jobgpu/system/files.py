@@ -17,7 +17,10 @@ TRACES_DIR = _PACKAGE / "demo" / "traces"
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
-    """Replace `path`. The file under construction starts with a dot, so readers skip those."""
+    """Writes a file so that it appears whole or not at all.
+
+    The file under construction starts with a dot, so readers skip those.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
@@ -35,6 +38,7 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
 
 
 def sync_folder(folder: Path) -> None:
+    """Flushes a folder's entries to disk, so that a rename in it survives a crash."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
@@ -49,8 +53,9 @@ def finished_files(folder: Path) -> list[Path]:
 
 @contextmanager
 def sole(file: str | Path, work: str, *, wait: bool) -> Iterator[bool]:
-    """Whether this process is now the only one at that work. A killed one's turn ends at once.
+    """Takes the lock for one kind of work, and yields whether it got it.
 
+    The lock of a killed process is free at once.
     The lock lies beside `file`, and is closed to users, who could otherwise hold it.
     """
     path = f"{file}.{work}-lock"

@@ -27,13 +27,16 @@ _REMOVERS = 4
 
 Batch = dict[Path, bytes]
 Tally = Counter[str]
-"""Records, by the status of their receipts."""
+"""How many records got each status of receipt."""
 
 log = logging.getLogger(__name__)
 
 
 def drain(folder: Path, hand_over: Callable[[Batch], list[Receipt]]) -> Tally:
-    """A file goes only once its receipt has come, so any failure leaves the rest in place."""
+    """Hands a folder's records over in batches, and removes or sets aside each as its receipt says.
+
+    A file goes only once its receipt has come, so any failure leaves the rest in place.
+    """
     tally, owners, removals = Tally(), trusted_owners(folder), []
     # Removing a file waits on a disk or a file server, and the next batch need not.
     with ThreadPoolExecutor(_REMOVERS) as removers:
@@ -56,16 +59,24 @@ def drain(folder: Path, hand_over: Callable[[Batch], list[Receipt]]) -> Tally:
 
 
 def waiting_records(folder: Path) -> list[Path]:
+    """Lists the records that wait in a folder, in the order of their names."""
     return [folder / name for name in sorted(os.listdir(folder)) if _is_record(name)]
 
 
 def trusted_owners(folder: Path) -> set[int]:
-    """Root, as itself or squashed, and those who could change the database or the folder anyway."""
+    """The uids whose files are believed in a folder.
+
+    They are root, as itself or squashed, and those who could change the database or the folder
+    anyway.
+    """
     return {0, SQUASHED_ROOT_UID, os.geteuid(), folder.stat().st_uid}
 
 
 def read_trusted(path: Path, owners: set[int]) -> bytes:
-    """Raises BadRecord unless it is a small plain file that only one of `owners` has written."""
+    """Reads a record's file, if it is a small plain one that only one of `owners` has written.
+
+    Raises BadRecord for any other.
+    """
     _check(path.lstat(), owners)
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
         _check(os.fstat(file.fileno()), owners)  # it may have been swapped in between
@@ -132,7 +143,7 @@ def _set_aside(path: Path, reason: str, owners: set[int]) -> None:
 
 @contextmanager
 def _own_folder(folder: Path, owners: set[int]) -> Iterator[Path]:
-    """A name that keeps leading to this folder, even if someone puts a link in its place."""
+    """Yields a path that keeps leading to the folder, even if a link is put in its place."""
     folder.mkdir(mode=0o700, exist_ok=True)
     descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW)
     try:
