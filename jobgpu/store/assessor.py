@@ -18,7 +18,7 @@ from jobgpu.store.database import Database
 
 
 def assessor(db: Database, config: Config) -> Callable[[Run], Assessment]:
-    """`assess`, with the devices that the site offers and the excuses that its admins have made."""
+    """Returns `assess`, bound to the site's settings, its kinds of device and its excuses."""
     return partial(assess, config=config, offers=load_offers(db), excuses=load_excuses(db))
 
 
@@ -29,10 +29,12 @@ def basis_of(db: Database, config: Config) -> int:
     """
     rules = [(rule.id, rule.thresholds) for rule in RULES.values()]
     made_by = (__version__, rules, config.findings, config.agent.allow_profiling, load_offers(db))
+    # Never 0, which is the basis of the rows that were made before one was stored.
     return zlib.crc32(msgspec.json.encode(made_by, order="deterministic")) + 1
 
 
 def load_excuses(db: Database) -> list[Excuse]:
+    """Reads every excuse, oldest first."""
     return [
         msgspec.structs.replace(msgspec.json.decode(body, type=Excuse), id=number)
         for number, body in db.execute("SELECT id, body FROM excuses ORDER BY id")
@@ -40,13 +42,17 @@ def load_excuses(db: Database) -> list[Excuse]:
 
 
 def insert_excuse(db: Database, excuse: Excuse) -> Excuse:
-    """The runs that it covers are to be touched in the same change."""
+    """Stores an excuse, and returns it with its id.
+
+    The caller must touch the runs that it covers in the same change.
+    """
     body = msgspec.json.encode(excuse).decode()
     number = db.execute("INSERT INTO excuses (body) VALUES (?)", [body]).lastrowid
     return msgspec.structs.replace(excuse, id=number)
 
 
 def delete_excuse(db: Database, number: int) -> None:
+    """Removes an excuse. The caller must touch the runs that it covered in the same change."""
     db.execute("DELETE FROM excuses WHERE id = ?", [number])
 
 
@@ -54,6 +60,7 @@ _FORGOTTEN_AFTER_S = 90 * 86400
 
 
 def note_offers(db: Database, record: Record) -> None:
+    """Remembers the kinds of device in a record as ones that its partition offers."""
     kinds = {summary.gres_type: summary.device for summary in record.summaries}
     for gres_type, device in kinds.items():
         if gres_type and device.memory_total_bytes:
@@ -77,6 +84,7 @@ def note_offers(db: Database, record: Record) -> None:
 
 
 def load_offers(db: Database) -> list[Offer]:
+    """Reads the kinds of device that jobs were given in the last 90 days of records."""
     rows = db.query(
         """SELECT cluster, gres_type, nullif(partition, '') AS partition, model, mig_profile,
                   memory_total_bytes, share

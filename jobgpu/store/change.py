@@ -27,6 +27,8 @@ _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
 class Change:
+    """The runs that one transaction has touched, whose figures and totals it renews at its end."""
+
     def __init__(self, db: Database, config: Config) -> None:
         self.db = db
         self.config = config
@@ -34,17 +36,22 @@ class Change:
 
     @property
     def keys(self) -> Collection[int]:
+        """The keys of the runs that are touched, and not yet assessed again."""
         return self._touched.keys()
 
     def touch(self, key: int, stored: Run | None = None) -> None:
-        """Call for each run that is inserted, changed or deleted, or whose records are.
+        """Marks a run to be assessed again.
 
+        Call it for each run that is inserted, changed or deleted, or whose records are.
         `stored` is the run with all its records, as this step leaves it. It saves reading it back.
         """
         self._touched[key] = stored
 
     def retire(self, keys: Iterable[int]) -> None:
-        """Call before pruning runs, in place of `touch`: their hours stay in the totals."""
+        """Drops the figures of runs that are to be pruned, and keeps their hours in the totals.
+
+        Call it in place of `touch`.
+        """
         retired = set(keys)
         self._derive(retired & self._touched.keys())
         for runs in _batches(retired):
@@ -53,6 +60,7 @@ class Change:
             delete_figures(self.db, runs)
 
     def _derive(self, keys: Collection[int]) -> None:
+        """Takes the runs' old figures out of the totals, assesses them anew, and adds the new."""
         if not keys:
             return
         db, config = self.db, self.config
@@ -70,7 +78,7 @@ class Change:
 
 @contextmanager
 def changing(db: Database, config: Config) -> Iterator[Change]:
-    """One transaction."""
+    """Opens a transaction, at whose end the figures and totals of touched runs are renewed."""
     with transaction(db):
         change = Change(db, config)
         yield change

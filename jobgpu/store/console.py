@@ -24,7 +24,7 @@ _STEPS_BETWEEN_LOOKS = 100_000
 def reading(
     db: Database, sql: str, limit_s: float = math.inf
 ) -> Iterator[tuple[list[str], Iterator[list[Value]]]]:
-    """The names of the columns, and the rows as they come."""
+    """Runs a query read-only, and yields the names of its columns and its rows as they come."""
     connection, deadline = db.conn, time.monotonic() + limit_s
     (was_read_only,) = connection.execute("PRAGMA query_only").fetchone()
     connection.execute("PRAGMA query_only = ON")

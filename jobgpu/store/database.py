@@ -26,7 +26,7 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 
 
 class StoreError(JobgpuError):
-    pass
+    """The database cannot be opened or used."""
 
 
 class Database:
@@ -55,8 +55,10 @@ class Database:
         return (dict(zip(names, row, strict=True)) for row in rows)
 
     def insert_many(self, table: str, rows: Sequence[dict[str, Any]]) -> None:
-        """By name, for rows of one shape. Every snapshot comes this way, and sqlite-utils' look at
-        the table and at each value would be a large part of its cost.
+        """Inserts rows that all have the same columns.
+
+        Every snapshot comes this way, and sqlite-utils' look at the table and at each value would
+        be a large part of its cost.
         """
         if rows:
             names, marks = ", ".join(rows[0]), ", ".join("?" * len(rows[0]))
@@ -64,7 +66,10 @@ class Database:
             self.conn.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks})", values)
 
     def check_in_place(self) -> None:
-        """SQLite goes on writing to a file that was removed or replaced, where all is lost."""
+        """Raises StoreError if the database's file was removed or replaced since it was opened.
+
+        SQLite would go on writing to the old file, where all is lost.
+        """
         if not (self._path.exists() and os.path.samestat(self._file, self._path.stat())):
             raise StoreError(f"the database {self._path} has gone or was replaced")
 
@@ -73,7 +78,10 @@ class Database:
 def open_database(
     path: str | Path, *, write: bool = False, create: bool = True
 ) -> Iterator[Database]:
-    """Only a writer that may `create` makes the file, which is closed to other users."""
+    """Opens the database, and migrates it if it is of an earlier version.
+
+    Only a writer that may `create` makes the file, which is closed to other users.
+    """
     path = Path(path).absolute()
     try:
         if write:
@@ -100,7 +108,10 @@ def open_database(
 
 @contextmanager
 def transaction(db: Database) -> Iterator[None]:
-    """Takes the write lock at once: one taken after a read fails without waiting."""
+    """Runs a block in a transaction, or in a savepoint if one is open already.
+
+    It takes the write lock at once: one taken after a read fails without waiting.
+    """
     if db.conn.in_transaction:
         with db.utils.atomic():
             yield
@@ -114,7 +125,7 @@ def transaction(db: Database) -> Iterator[None]:
 
 
 def back_up(source: Path, target: Path, partial: Path | None = None) -> None:
-    """A consistent copy, taken while others read and write."""
+    """Makes a consistent copy of the database, while others read and write."""
     partial = partial or target.with_name(f".{target.name}.{os.getpid()}")
     try:
         partial.unlink(missing_ok=True)
@@ -129,6 +140,7 @@ def back_up(source: Path, target: Path, partial: Path | None = None) -> None:
 
 
 def refuse_network_file_system(path: Path, mounts: str) -> None:
+    """Raises StoreError for a path on a network file system, where SQLite's locks are unsafe."""
     real = path.resolve()
     fields = [line.split() for line in mounts.splitlines()]
     types = {Path(field[1].replace("\\040", " ")): field[2] for field in fields}
@@ -166,7 +178,7 @@ def _migrate(db: Database, path: Path) -> None:
 
 
 def read_mark(db: Database, name: str) -> float | None:
-    """A mark is a named number that outlives a process, such as how far some work has come."""
+    """Reads a mark: a named number that outlives a process, such as how far some work has come."""
     row = db.execute("SELECT value FROM marks WHERE name = ?", [name]).fetchone()
     return None if row is None else float(row[0])
 
@@ -180,7 +192,7 @@ _FAULTS_OF_THE_DATA = (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.Progra
 
 
 def is_outage(error: Exception) -> bool:
-    """A full disk, a lock or a damaged file: the same work may succeed later."""
+    """Whether the same work may succeed later, as after a full disk, a lock or a damaged file."""
     if isinstance(error, sqlite3.DatabaseError):
         return not isinstance(error, _FAULTS_OF_THE_DATA)
     return isinstance(error, OSError | MemoryError)

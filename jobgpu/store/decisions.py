@@ -14,7 +14,7 @@ _COLUMNS = ", ".join(Decision.__struct_fields__)
 
 
 def log_decision(db: Database, decision: Decision) -> None:
-    """Unless it only repeats the last one to leave or warn this run."""
+    """Logs a decision, unless it only repeats the last one to leave or warn this run."""
     last = _load(
         db,
         "job_id = ? AND cluster = ? AND at >= ?",
@@ -29,7 +29,7 @@ def log_decision(db: Database, decision: Decision) -> None:
 def visible_decisions(
     db: Database, viewer: Viewer, users: tuple[str, ...], job: JobRef | None, limit: int
 ) -> list[Decision]:
-    """Newest first."""
+    """Lists the guard's decisions that the viewer may see, newest first."""
     where, values = visible(viewer, Selection(users=users), "guard_decisions")
     if job and job != JobRef(job.job_id):
         where += " AND label = ?"
@@ -41,11 +41,15 @@ def visible_decisions(
 
 
 def forget_decisions(db: Database, before: float) -> None:
+    """Deletes the decisions made before a time."""
     db.execute("DELETE FROM guard_decisions WHERE at < ?", [before])
 
 
 def _gist(decision: Decision) -> tuple[object, ...]:
-    """A warning about a later spell of idleness is a new decision."""
+    """What two decisions must share for the second to be a repeat.
+
+    A warning about a later spell of idleness is a new decision.
+    """
     spell = [round(device.idle_since) for device in decision.evidence]
     warned_of = spell if decision.action == "warn" else None
     return decision.action, decision.reason, decision.dry_run, warned_of

@@ -9,13 +9,15 @@ from jobgpu.model.selection import Selection, Viewer
 from jobgpu.store.database import Database, transaction
 from jobgpu.store.select import visible
 
+# Some queries here say `state != 'sent'` beside another test of the state. SQLite uses the partial
+# index `mail_unsent` only if its condition is repeated.
 _IS_DIGEST = f"kind IN {DIGEST_KINDS}"
 
 
 def queue_mail(
     db: Database, mail: Mail, message_id: str, now: float, test_recipient: str | None
 ) -> bool:
-    """False if it was queued before. Call it in a transaction."""
+    """Queues a mail, or returns False if it was queued before. Call it in a transaction."""
     if find_mail(db, mail.key, mail.recipient, test=test_recipient is not None):
         return False
     row = msgspec.structs.asdict(mail) | {"figures": msgspec.json.encode(mail.figures).decode()}
@@ -25,23 +27,28 @@ def queue_mail(
 
 
 def find_mail(db: Database, key: str, recipient: str, *, test: bool) -> QueuedMail | None:
-    """Mail of test mode and real mail know nothing of each other."""
+    """Finds the mail with this key and recipient. Test mode's mail and real mail are kept apart."""
     where = "key = ? AND recipient = ? AND (test_recipient IS NOT NULL) = ?"
     return next(iter(_load(db, where, [key, recipient, test])), None)
 
 
 def has_key_between(db: Database, first: str, last: str) -> bool:
+    """Whether any mail's key sorts between these two, inclusive."""
     return bool(
         db.execute("SELECT 1 FROM mail WHERE key BETWEEN ? AND ?", [first, last]).fetchone()
     )
 
 
 def load_mail(db: Database, mail_id: int) -> QueuedMail | None:
+    """Reads one mail by its id, whoever it is for."""
     return next(iter(_load(db, "id = ?", [mail_id])), None)
 
 
 def due_ids(db: Database, now: float) -> list[int]:
-    """Digests come last, so that thousands of them hold up no warning or end-of-job mail."""
+    """Lists the queued mails that are due, in the order in which to send them.
+
+    Digests come last, so that thousands of them hold up no warning or end-of-job mail.
+    """
     rows = db.execute(
         f"""SELECT id FROM mail WHERE state != 'sent' AND state = 'queued' AND due_at <= ?
             ORDER BY {_IS_DIGEST}, attempts, id""",
@@ -51,7 +58,7 @@ def due_ids(db: Database, now: float) -> list[int]:
 
 
 def count_unsent(db: Database, state: State, *, since: float = 0, until: float = 1e10) -> int:
-    """Of the mails made between those times."""
+    """Counts the mails that are queued, or set aside, among those made between two times."""
     rows = db.execute(
         """SELECT count(*) FROM mail
            WHERE state != 'sent' AND state = ? AND queued_at BETWEEN ? AND ?""",
@@ -63,6 +70,7 @@ def count_unsent(db: Database, state: State, *, since: float = 0, until: float =
 def mark_sent(
     db: Database, mail_id: int, address: str, test_recipient: str | None, now: float
 ) -> None:
+    """Notes that a mail has gone, and drops its HTML body."""
     db.execute(
         """UPDATE mail SET state = 'sent', address = ?, test_recipient = ?, sent_at = ?,
                            attempts = attempts + 1, error = NULL, html = '' WHERE id = ?""",
@@ -71,7 +79,7 @@ def mark_sent(
 
 
 def mark_failed(db: Database, mail_id: int, error: str, now: float, due_at: float | None) -> None:
-    """With no time for another try, the mail is set aside."""
+    """Notes a failed attempt to send a mail. With no time for another try, it is set aside."""
     db.execute(
         """UPDATE mail SET state = ?, error = ?, due_at = ?, attempts = attempts + 1,
                            failing_since = coalesce(failing_since, ?) WHERE id = ?""",
@@ -80,7 +88,7 @@ def mark_failed(db: Database, mail_id: int, error: str, now: float, due_at: floa
 
 
 def requeue(db: Database, ids: tuple[int, ...]) -> int:
-    """Those of the mails that were set aside, or with no ids all of them."""
+    """Queues again the named mails that were set aside, or with no ids all. Returns how many."""
     chosen = f"AND id IN ({', '.join('?' * len(ids))})" if ids else ""
     return db.execute(
         f"""UPDATE mail SET state = 'queued', attempts = 0, failing_since = NULL, due_at = 0
@@ -111,7 +119,10 @@ def visible_mail(
     unsent: bool = False,
     limit: int,
 ) -> list[QueuedMail]:
-    """Newest first. A letter is more private than a job: only its reader and admins see it."""
+    """Lists the mail that the viewer may read, newest first.
+
+    A letter is more private than a job: only its reader and admins see it.
+    """
     reader = Viewer(user=viewer.user, sees_all=viewer.admin)
     where, values = visible(reader, Selection(users=users), "mail")
     if not viewer.admin:
@@ -125,17 +136,19 @@ def visible_mail(
 
 
 def forget_mail(db: Database, kind: Kind, before: float) -> None:
+    """Deletes the mail of one kind made before a time, except what is still queued."""
     db.execute(
         "DELETE FROM mail WHERE kind = ? AND queued_at < ? AND state != 'queued'", [kind, before]
     )
 
 
 def opted_out(db: Database) -> set[str]:
+    """The users who have asked for no digests."""
     return {user for (user,) in db.execute("SELECT user FROM mail_opt_outs")}
 
 
 def opt_out(db: Database, user: str, by_user: str | None, now: float) -> None:
-    """Digests that have not gone yet are withdrawn."""
+    """Notes that a user wants no digests, and withdraws those that have not gone yet."""
     with transaction(db):
         row = {"user": user, "at": now, "by_user": by_user}
         db.utils.table("mail_opt_outs").insert_all([row], pk="user", ignore=True)
@@ -143,6 +156,7 @@ def opt_out(db: Database, user: str, by_user: str | None, now: float) -> None:
 
 
 def opt_in(db: Database, user: str) -> None:
+    """Lets a user who had opted out get digests again."""
     db.execute("DELETE FROM mail_opt_outs WHERE user = ?", [user])
 
 

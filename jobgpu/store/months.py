@@ -11,15 +11,19 @@ from jobgpu.store.database import Database
 
 
 class Closing(Struct, frozen=True):
+    """When and by whom a month was closed, and at what prices."""
+
     month: str
     closed_at: float
     closed_by: str | None
     currency: str
     rates: tuple[Rate, ...]
-    """As they were then. Late records are priced by these."""
+    """The rates as they were at the closing. Late records are priced by these."""
 
 
 class InvoiceLine(Struct, frozen=True):
+    """The hours and cost of one payer in one month, and the invoice that they are on."""
+
     month: str
     invoiced_in: str | None
     """A later month for an adjustment, and None while it is on no invoice."""
@@ -31,6 +35,7 @@ class InvoiceLine(Struct, frozen=True):
 
 
 def closed_months(db: Database) -> dict[str, Closing]:
+    """Reads the closing of every closed month, by month."""
     rows = db.execute("SELECT month, closed_at, closed_by, currency, rates FROM closed_months")
     return {
         month: Closing(month, at, by, currency, msgspec.json.decode(rates, type=tuple[Rate, ...]))
@@ -39,7 +44,7 @@ def closed_months(db: Database) -> dict[str, Closing]:
 
 
 def load_lines(db: Database, month: str) -> list[InvoiceLine]:
-    """Those for the month's hours, and those on its invoice."""
+    """Reads the invoice lines for a month's hours, and those that are on its invoice."""
     rows = db.query("SELECT * FROM invoice_lines WHERE month = ? OR invoiced_in = ?", [month] * 2)
     return [InvoiceLine(**row) for row in rows]
 
@@ -51,5 +56,6 @@ def save_closing(db: Database, closing: Closing, lines: Iterable[InvoiceLine]) -
 
 
 def delete_closing(db: Database, month: str) -> None:
+    """Reopens a month, and deletes its invoice."""
     db.execute("DELETE FROM invoice_lines WHERE invoiced_in = ?", [month])
     db.execute("DELETE FROM closed_months WHERE month = ?", [month])

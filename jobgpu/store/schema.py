@@ -16,7 +16,7 @@ from jobgpu.model.breakdown import PARTS
 from jobgpu.store.totals.posting import ALL_TOTALS, Totals
 
 MIGRATIONS = Migrations("jobgpu")
-"""The last one's name is `database.VERSION`."""
+"""The steps, each named for the version that it makes. The last is `database.VERSION`."""
 
 
 @MIGRATIONS(name="1")
@@ -31,7 +31,10 @@ def _say_what_made_each_row(db: Database) -> None:
 
 
 def migrate(db: Database) -> None:
-    """To be called within a transaction, so that it happens wholly or not at all."""
+    """Applies the steps that are missing, and makes the totals, columns and views fit.
+
+    Call it within a transaction, so that it happens wholly or not at all.
+    """
     views = _script("views.sql")
     for name in re.findall(r"CREATE VIEW (\w+)", views):  # and none that a site has added
         db.execute(f"DROP VIEW IF EXISTS {name}")
@@ -69,7 +72,10 @@ def _fit_keys(db: Database, totals: Totals) -> None:
 
 
 def _view_columns(*by: str) -> str:
-    """The views have the parts of the breakdown after the unmeasured hours, and not at the end."""
+    """The views' columns of measures, as SQL.
+
+    The views have the parts of the breakdown after the unmeasured hours, and not at the end.
+    """
     columns = []
     for each in shown(*by):
         if each.in_views and each.name not in PARTS:

@@ -20,7 +20,7 @@ _COLUMNS = {
 
 
 def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condition:
-    """The rows of `table` that the viewer may see and the selection names, whatever their time."""
+    """The condition for the rows that the viewer may see and the selection names, at any time."""
     terms, values = ["1"], list[Any]()
     if not viewer.sees_all:
         terms.append(f"({table}.user = ? OR {table}.account IN ({marks_for(viewer.accounts)}))")
@@ -33,7 +33,7 @@ def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condit
 
 
 def visible_runs(viewer: Viewer, selection: Selection) -> Condition:
-    """As `visible`, and overlapping the selection's time."""
+    """The condition for the runs that are `visible` and overlap the selection's time."""
     sql, values = visible(viewer, selection)
     if selection.since is not None:
         sql += " AND (runs.end >= ? OR runs.end IS NULL)"
@@ -45,7 +45,7 @@ def visible_runs(viewer: Viewer, selection: Selection) -> Condition:
 
 
 def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[int]:
-    """Every run that goes by that id, newest first. A bare id covers its array or het job."""
+    """Lists the keys of the runs with that id, newest first. A bare id covers all its parts."""
     if job.array_task_id is not None:
         named, ids = "array_job_id = ? AND array_task_id = ?", [job.job_id, job.array_task_id]
     elif job.het_offset is not None:
@@ -64,24 +64,27 @@ def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection)
 
 
 def keys_of_runs(db: Database, viewer: Viewer, selection: Selection) -> list[int]:
+    """Lists the keys of the selected runs that the viewer may see, in no order."""
     where, values = visible_runs(viewer, selection)
     return [key for (key,) in db.execute(f"SELECT id FROM runs WHERE {where}", values)]
 
 
 def keys_of_running(db: Database, viewer: Viewer, selection: Selection) -> list[int]:
+    """Lists the keys of the selected, visible runs that have not ended, oldest first."""
     where, values = visible_runs(viewer, selection)
     rows = db.execute(f"SELECT id FROM runs WHERE end IS NULL AND {where} ORDER BY start", values)
     return [key for (key,) in rows]
 
 
 def marks_for(values: tuple[str, ...]) -> str:
+    """The placeholders for an SQL list of these values, such as `?, ?, ?`."""
     return ", ".join("?" * len(values))
 
 
 def keys_below(
     db: Database, viewer: Viewer, job: JobRef | None, selection: Selection, below: int, limit: int
 ) -> list[int]:
-    """The last to be stored comes first."""
+    """Lists one page of visible runs' keys under `below`, the last to be stored first."""
     if job is not None:
         keys = (key for key in keys_of_job(db, viewer, job, selection) if key < below)
         return sorted(keys, reverse=True)[:limit]
@@ -94,4 +97,5 @@ def keys_below(
 
 
 def count_runs(db: Database) -> int:
+    """Counts all stored runs, whoever they belong to."""
     return int(db.execute("SELECT count(*) FROM runs").fetchone()[0])

@@ -35,8 +35,9 @@ class UnsettledRun(Struct, frozen=True):
 def store_accounted(
     change: Change, runs: Sequence[Run], is_wanted: Callable[[Run], bool] = lambda run: True
 ) -> int:
-    """`runs` are one job's. One that is not stored yet is added if wanted. Returns how many were.
+    """Stores what Slurm says of one job's runs, and returns how many runs were new.
 
+    A run that is not stored yet is added only if it is wanted.
     A run's `records`, if it has any, are kept only where no node has sent one.
     """
     db = change.db
@@ -73,7 +74,10 @@ def is_settled(db: Database, run: Run) -> bool:
 
 
 def overlaps_a_settled_run(db: Database, run: Run) -> bool:
-    """Two runs of one job never overlap, so this one's times are cut short or shifted."""
+    """Whether the run overlaps a settled run of the same job by more than a minute.
+
+    Two runs of one job never overlap, so it is then that run, with its times cut short or shifted.
+    """
     found = db.execute(
         """SELECT 1 FROM runs WHERE job_id = ? AND cluster = ? AND +array_task_id IS ?
            AND +user IS ? AND +reconciled AND min(end, ?) - max(start, ?) > ?""",
@@ -83,7 +87,7 @@ def overlaps_a_settled_run(db: Database, run: Run) -> bool:
 
 
 def unsettled_runs(db: Database, since: float) -> list[UnsettledRun]:
-    """Those that still run or ended after `since`."""
+    """Lists the runs that lack Slurm's last word, and still run or ended after `since`."""
     rows = db.execute(
         """SELECT cluster, job_id, end FROM runs INDEXED BY runs_unreconciled
            WHERE NOT reconciled AND (end IS NULL OR end >= ?)""",
@@ -93,7 +97,7 @@ def unsettled_runs(db: Database, since: float) -> list[UnsettledRun]:
 
 
 def silent_runs(db: Database, ended_before: float, heard_before: float) -> dict[int, Run]:
-    """Runs with a snapshot that has outlived the run's end, or with nothing but old snapshots."""
+    """Finds the runs with a snapshot that outlived their end, or with only old snapshots."""
     rows = db.execute(
         """SELECT runs.id FROM records JOIN runs ON runs.id = records.run
            WHERE ending = 'running' GROUP BY runs.id
@@ -104,7 +108,11 @@ def silent_runs(db: Database, ended_before: float, heard_before: float) -> dict[
 
 
 def _stored_runs(db: Database, run: Run) -> dict[int, Run]:
-    """A dump with no JobIDRaw files an array's tasks under the array's id, so go by label too."""
+    """The stored runs of this run's job, by key.
+
+    A dump with no JobIDRaw files an array's tasks under the array's id, so they are found by label
+    too.
+    """
     if run.array_task_id is None:
         return runs_of_job(db, run.cluster, run.job_id)
     rows = db.execute(
@@ -121,7 +129,10 @@ def _claim(
     stored: dict[int, Run],
     unclaimed: dict[int, tuple[Record, ...]],
 ) -> int | None:
-    """The run made from records that is this one. It keeps its key, which other tables hold."""
+    """Finds the run made from records alone that Slurm's run is, and returns its key.
+
+    The stored run keeps that key, since other tables hold it.
+    """
     numbered = dict(enumerate(siblings))
     fits = {
         key: found
@@ -135,7 +146,7 @@ def _claim(
 
 
 def _merged(old: Run, new: Run) -> Run:
-    """Slurm's word replaces the records', but what it leaves out stays."""
+    """Merges Slurm's word into a stored run. What Slurm leaves out stays as the records had it."""
     if old.reconciled and not new.reconciled:
         return old
     known = {name: value for name, value in asdict(new).items() if value not in (None, (), {})}
@@ -185,7 +196,10 @@ def _sort_records(change: Change, stored: dict[int, Run]) -> None:
 
 
 def _note_requeues(change: Change, stored: dict[int, Run]) -> None:
-    """The controller shows only a job's last run, but its restart count tells of the others."""
+    """Marks a job's earlier runs as requeued, where they have no state.
+
+    The controller shows only a job's last run, but its restart count tells of the others.
+    """
     last = max(stored.values(), key=lambda run: run.start)
     for key, run in stored.items():
         earlier = run.restart_count is not None and run.restart_count < (last.restart_count or 0)
@@ -194,7 +208,10 @@ def _note_requeues(change: Change, stored: dict[int, Run]) -> None:
 
 
 def uncommented_keys(db: Database, since: float) -> list[int]:
-    """Of the runs that ended after `since` and that a node reported, oldest first."""
+    """Lists the settled runs that ended after `since` and still await a JS1 comment, oldest first.
+
+    Only runs that a node reported get one.
+    """
     rows = db.execute(
         """SELECT id FROM runs WHERE end >= ? AND +reconciled
            AND EXISTS (SELECT 1 FROM records WHERE run = runs.id AND ending != 'imported')
@@ -208,7 +225,10 @@ def uncommented_keys(db: Database, since: float) -> list[int]:
 
 
 def note_commented(db: Database, runs: list[Run], forget_before: float) -> None:
+    """Notes that these runs' JS1 comments are dealt with, and forgets the notes of old runs."""
     with transaction(db):
         db.execute("DELETE FROM commented_runs WHERE end < ?", [forget_before])
         rows = ({n: getattr(run, n) for n in ("start", "job_id", "cluster", "end")} for run in runs)
-        db.utils.table("commented_runs").insert_all(rows, pk=("start", "job_id", "cluster"), ignore=True)
+        db.utils.table("commented_runs").insert_all(
+            rows, pk=("start", "job_id", "cluster"), ignore=True
+        )

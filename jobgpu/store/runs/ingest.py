@@ -27,12 +27,16 @@ _GONE_NOTE = "The node did not report this run's end, so its last snapshot is sh
 
 
 def store_records(db: Database, config: Config, records: Iterable[Record]) -> int:
-    """In one transaction. Returns how many were news."""
+    """Stores records in one transaction, and returns how many were news."""
     with changing(db, config) as change:
         return sum(store_record(change, record) for record in records)
 
 
 def store_record(change: Change, record: Record) -> bool:
+    """Files a record under its run, which is made if there is none.
+
+    Returns False if it is no news: the same or a later one is stored, or its run was pruned.
+    """
     db = change.db
     known = db.execute(
         "SELECT run, ending, end FROM records WHERE record_id = ?", [record.id]
@@ -87,7 +91,10 @@ def _close_snapshots(db: Database, key: int, node: str | None) -> None:
 
 
 def _widened(db: Database, key: int, news: Run) -> Run:
-    """Until Slurm has spoken, a run spans its records, and runs while any of them does."""
+    """The stored run, brought up to date with what a new record tells of it.
+
+    Until Slurm has spoken, a run spans its records, and runs while any of them does.
+    """
     run = load_run(db, key, records=False)
     run = replace(
         run,

@@ -23,6 +23,8 @@ _KEYS = "(SELECT value FROM json_each(?))"
 
 
 class RunLine(Struct, frozen=True):
+    """One run of a job, with the few figures that a line in a list needs."""
+
     key: int
     run: Run
     """Only enough of it to tell it from others, and no records."""
@@ -33,6 +35,8 @@ class RunLine(Struct, frozen=True):
 
 
 class Flags(Struct, frozen=True):
+    """What qualifies the figures of several runs. Each is set if it holds for any of them."""
+
     simulated: bool
     estimated: bool
     energy_estimated: bool
@@ -40,7 +44,7 @@ class Flags(Struct, frozen=True):
 
 
 def lines_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[RunLine]:
-    """Newest first."""
+    """Lists the visible runs that go by a job id, newest first."""
     rows = db.execute(
         f"""SELECT id, gpu_hours, wasted_gpu_hours, efficiency, efficiency_basis,
                    {", ".join(f"runs.{name}" for name in _FACTS)}
@@ -87,7 +91,7 @@ def figures_of_runs(db: Database, keys: Sequence[int]) -> tuple[Figures, Flags]:
 
 
 def findings_of_runs(db: Database, keys: Sequence[int]) -> list[tuple[str, int, float, int]]:
-    """Each finding's id, its runs, its hours, and the key of the run with most at stake."""
+    """Sums up each finding: its id, runs and hours, and the key of the run with most at stake."""
     rows = db.execute(
         f"""SELECT finding, count(*), total(gpu_hours_at_stake), run, max(gpu_hours_at_stake)
             FROM run_findings WHERE run IN {_KEYS} GROUP BY finding ORDER BY 3 DESC, 2 DESC""",

@@ -28,12 +28,14 @@ _Key = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class ListRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Which runs to list, in what order, and which page of them."""
+
     selection: Selection = Selection()
     findings: tuple[str, ...] = ()
     """Only the runs that have one of these."""
     nodes: tuple[str, ...] = ()
     sort: Sort = "end"
-    """Largest first, and unknown last."""
+    """The column to sort by: largest first, and unknown last."""
     reverse: bool = False
     limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)] = PAGE_ROWS
     offset: _Key = 0
@@ -42,6 +44,8 @@ class ListRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
 
 class ListedRun(Struct, frozen=True):
+    """One row of `jobgpu list`: a run's facts and its main figures."""
+
     job_id: str
     label: str
     cluster: str
@@ -71,13 +75,15 @@ class ListedRun(Struct, frozen=True):
     suspect: bool
     simulated: bool
     finding_ids: str | None
-    """With spaces between, the most hours first."""
+    """The ids of its findings with spaces between, the one with most hours at stake first."""
 
 
 class RunList(Struct, frozen=True):
+    """One page of a list of runs."""
+
     runs: list[ListedRun]
     after: tuple[float, int] | None
-    """For the next page, if there is one."""
+    """What to ask with for the next page, or None on the last."""
     renewing: bool = False
 
 
@@ -86,7 +92,9 @@ _COLUMNS = ", ".join(_FORMULAS.get(name, f"jobs.{name}") for name in ListedRun._
 
 
 def list_runs(db: Database, viewer: Viewer, request: ListRequest) -> RunList:
+    """Reads one page of the runs that the viewer may see and the request selects."""
     order, before = ("ASC", ">") if request.reverse else ("DESC", "<")
+    # An unknown figure ranks beyond every real one, so that it comes last in either order.
     rank = f"coalesce(r.{request.sort}, {1e300 if request.reverse else -1})"
     if request.sort == "end":
         rank = "r.until"

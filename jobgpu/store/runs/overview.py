@@ -11,7 +11,7 @@ from jobgpu.store.totals.posting import LONGEST_RUN, PRUNED_UNTIL
 _WASTE = "(f.users_fault AND f.severity != 'info' AND f.gpu_hours_at_stake > 0)"
 _MEASURED = "(gpu_hours - unmeasured_gpu_hours)"
 _NOTABLE_WASTE = 0.1
-"""A group is listed if it wasted this much of its time, or its worst run did and has a finding."""
+"""The share that a group must waste to be listed, or its worst run must if it has a finding."""
 
 _MEMORY_HEADROOM = 1.2
 _LEAST_COVERAGE = 0.8
@@ -19,7 +19,7 @@ _LEAST_BUSY = 0.05
 
 
 class PeriodRuns:
-    """The visible runs of a selection that has both of its times."""
+    """Queries over the visible runs of one period. The selection must have both of its times."""
 
     def __init__(self, db: Database, viewer: Viewer, selection: Selection) -> None:
         self._db, self._since = db, selection.since or 0.0
@@ -33,12 +33,12 @@ class PeriodRuns:
               AND {where})"""
 
     def pruned_until(self) -> float | None:
-        """Set if some of the period's runs are left only in the totals."""
+        """The end of the last pruned run, if some of the period's may be only in the totals."""
         until: float = read_mark(self._db, PRUNED_UNTIL) or 0.0
         return until if until > self._since else None
 
     def findings(self) -> list[dict[str, Any]]:
-        """A row for each finding, and another where it is only information for some runs."""
+        """Sums up each finding in a row, and in another for the runs where it is not waste."""
         # Beside a lone max(), SQLite takes a bare column from the row that has the maximum.
         return self._query(
             f"""SELECT finding, {_WASTE} AS waste, users_fault, count(*) AS jobs,
@@ -50,7 +50,10 @@ class PeriodRuns:
         )
 
     def wasteful_groups(self, limit: int) -> list[dict[str, Any]]:
-        """Runs go together by their user and name, or with no name by their array."""
+        """Lists the groups of runs that wasted most.
+
+        Runs go together by their user and name, or with no name by their array.
+        """
         return self._query(
             f"""SELECT c.user, name, count(*) AS jobs, total(gpu_hours * fraction) AS gpu_hours,
                        total(wasted_gpu_hours * fraction) AS wasted,
@@ -70,8 +73,10 @@ class PeriodRuns:
         )
 
     def smaller_demand(self) -> list[SmallerDemand]:
-        """Whatever the site offers today, so that it can tell whether to divide its cards.
+        """Counts the jobs on one whole card that would have fitted an eighth, a quarter or a half.
 
+        It ignores what the site offers today, so that the site can tell whether to divide its
+        cards.
         GPU-Util is an upper bound where SM activity is unknown. A job that worked for only a part
         of its time is left out, because its mean hides its real load.
         """

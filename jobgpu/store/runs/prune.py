@@ -13,7 +13,10 @@ _WEEK_S = 7 * 86400
 
 
 def was_pruned(db: Database, run: Run) -> bool:
-    """By overlap, because a record from Slurm 22.05 starts a moment after its run."""
+    """Whether the run was pruned, and so must not be stored and counted again.
+
+    It goes by overlap, because a record from Slurm 22.05 starts a moment after its run.
+    """
     found = db.execute(
         """SELECT 1 FROM pruned_runs WHERE job_id = ? AND cluster = ?
            AND (start = ? OR (start < ? AND end > ?))""",
@@ -23,7 +26,10 @@ def was_pruned(db: Database, run: Run) -> bool:
 
 
 def runs_to_prune(db: Database, before: float, now: float) -> list[int]:
-    """A run on which Slurm has yet to speak gets a week for that, since its hours may change."""
+    """Lists the keys of the runs that ended before a time and may be pruned.
+
+    A run on which Slurm has yet to speak gets a week for that, since its hours may change.
+    """
     rows = db.execute(
         "SELECT id FROM runs WHERE end < ? AND (reconciled OR end < ?) ORDER BY id",
         [before, now - _WEEK_S],
@@ -32,7 +38,10 @@ def runs_to_prune(db: Database, before: float, now: float) -> list[int]:
 
 
 def prune_runs(db: Database, config: Config, keys: list[int]) -> None:
-    """In batches, so that records can be stored in between."""
+    """Deletes runs and their records, and keeps their hours in the totals.
+
+    It works in batches, so that records can be stored in between.
+    """
     for start in range(0, len(keys), _BATCH):
         batch = keys[start : start + _BATCH]
         listed = f"IN ({', '.join('?' * len(batch))})"
@@ -48,7 +57,7 @@ def prune_runs(db: Database, config: Config, keys: list[int]) -> None:
 
 
 def prune_timelines(db: Database, before: float, *, dry_run: bool = False) -> int:
-    """Returns how many runs had any."""
+    """Drops the timelines of the runs that ended before a time, and returns how many had any."""
     keys = [key for (key,) in db.execute("SELECT id FROM runs WHERE end < ?", [before])]
     count = 0
     for start in range(0, len(keys), _BATCH):

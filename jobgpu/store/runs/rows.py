@@ -20,6 +20,7 @@ _RECORD_DECODER = msgspec.json.Decoder(Record)
 
 
 def load_run(db: Database, key: int, *, records: bool = True) -> Run:
+    """Reads a run by its key, with one record for each node unless none are wanted."""
     values = dict(zip(_FIELDS, db.execute(_SELECT, [key]).fetchone(), strict=True))
     values |= {name: msgspec.json.decode(values[name]) for name in _JSON_FIELDS}
     run = msgspec.convert(values, Run, strict=False)
@@ -29,13 +30,16 @@ def load_run(db: Database, key: int, *, records: bool = True) -> Run:
 
 
 def load_records(db: Database, key: int) -> tuple[Record, ...]:
-    """All that are stored for the run, even several from one node."""
+    """Reads every record that is stored for a run, even several from one node."""
     rows = db.execute("SELECT body FROM records WHERE run = ? ORDER BY node, start", [key])
     return tuple(_RECORD_DECODER.decode(zlib.decompress(body)) for (body,) in rows)
 
 
 def _one_a_node(records: tuple[Record, ...]) -> tuple[Record, ...]:
-    """A node that lost its state reports a run again, and its devices must not count twice."""
+    """Keeps the best record of each node.
+
+    A node that lost its state reports a run again, and its devices must not count twice.
+    """
     nodes = [tuple(group) for _, group in groupby(records, key=lambda record: record.node)]
     return tuple(group[0] if len(group) == 1 else max(group, key=_worth) for group in nodes)
 
@@ -47,19 +51,22 @@ def _worth(record: Record) -> tuple[bool, float, int, str]:
 
 
 def insert_run(db: Database, run: Run) -> int:
-    """Without its records."""
+    """Stores a new run without its records, and returns its key."""
     return int(db.execute(_INSERT, _row(run)).lastrowid or 0)
 
 
 def update_run(db: Database, key: int, run: Run) -> None:
+    """Overwrites a stored run's fields, and leaves its records as they are."""
     db.execute(_UPDATE, [*_row(run), key])
 
 
 def delete_run(db: Database, key: int) -> None:
+    """Deletes a run's row. Its records must have been moved or dropped first."""
     db.execute("DELETE FROM runs WHERE id = ?", [key])
 
 
 def save_record(db: Database, key: int, record: Record) -> None:
+    """Stores a record under a run, in place of any earlier version of it."""
     body = zlib.compress(encode_record(record), 1)
     db.execute(
         """INSERT INTO records (record_id, run, node, start, end, ending, body)
@@ -81,15 +88,18 @@ def _row(run: Run) -> Sequence[Any]:
 
 
 IMPORTED_CLUSTER = "imported"
-"""Where logs go, so that none is taken for a job of a real cluster that has the same id."""
+"""The cluster of imported logs, so that none is taken for a real job that has the same id."""
 _RESERVED_IDS = 10_000_000
 
 
 def clusters_with_job(db: Database, job_id: int) -> set[str]:
+    """The clusters that have a stored run with this job id."""
     return {name for (name,) in db.execute("SELECT cluster FROM runs WHERE job_id = ?", [job_id])}
 
 
 def keys_with_record_prefix(db: Database, prefix: str) -> list[int]:
+    """Lists the keys of the runs that have a record whose id starts with the prefix."""
+    # Ids are hexadecimal, so "g" sorts after every id with the prefix. A range can use the index.
     rows = db.execute(
         "SELECT run FROM records WHERE record_id >= ? AND record_id < ? ORDER BY run",
         [prefix, f"{prefix}g"],
@@ -98,6 +108,7 @@ def keys_with_record_prefix(db: Database, prefix: str) -> list[int]:
 
 
 def free_job_id(db: Database, first: int) -> int:
+    """The next unused job id in the range that starts at `first`, for an imported log."""
     (last,) = db.execute(
         "SELECT max(job_id) FROM runs WHERE job_id BETWEEN ? AND ?", [first, first + _RESERVED_IDS]
     ).fetchone()
@@ -105,10 +116,11 @@ def free_job_id(db: Database, first: int) -> int:
 
 
 def drop_records(db: Database, key: int) -> None:
+    """Deletes all of a run's records."""
     db.execute("DELETE FROM records WHERE run = ?", [key])
 
 
 def runs_of_job(db: Database, cluster: str, job_id: int) -> dict[int, Run]:
-    """By key, without their records."""
+    """Reads a job's stored runs by key, without their records."""
     rows = db.execute("SELECT id FROM runs WHERE job_id = ? AND cluster = ?", [job_id, cluster])
     return {key: load_run(db, key, records=False) for (key,) in rows.fetchall()}

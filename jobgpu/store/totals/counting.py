@@ -1,4 +1,14 @@
-"""The keys of the totals, and how runs are counted so that their number adds up too."""
+"""The keys of the totals, and how runs are counted so that their number adds up too.
+
+Hours can be summed over a run's devices, but the run itself must count only once in each row of an
+answer. Take a run with two A100s on node a and one on node b. It is one job in all, one job among
+the A100s, and one job on each node.
+
+So each device has a number, `first_of`, with a bit for each way to group devices. The bit is set if
+the device is its run's first in its row of that grouping. Here the first device has every bit, the
+second only the bit for grouping by device, and the third the bits of all groupings with the node.
+To count jobs, a query counts the rows that have its grouping's bit.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -7,8 +17,7 @@ RUN_KEYS = ("user", "account", "cluster", "partition", "qos", "state")
 KIND_KEYS = ("model", "mig_profile")
 DEVICE_KEYS = ("node", "device", "minor", *KIND_KEYS)
 
-# A run with several devices must count once in each row of a grouping. So each of its devices has
-# a bit in `first_of` for each way to group devices, which is set if it is the first in its row.
+# The position of each grouping is its bit. The bits are stored, so the order must not change.
 _GROUPINGS: tuple[tuple[str, ...], ...] = (
     (),
     ("model",),
@@ -33,7 +42,7 @@ def counting_bit(by: Collection[str]) -> int:
 
 @lru_cache(maxsize=1024)
 def first_of(devices: tuple[tuple[object, ...], ...]) -> Sequence[int]:
-    """The bits of each device of one run. Each is given by its `DEVICE_KEYS`."""
+    """Works out `first_of` for each device of one run, given as the values of its `DEVICE_KEYS`."""
     bits = [0] * len(devices)
     columns = list(zip(*devices, strict=True))
     for bit, places in enumerate(_PLACES if devices else ()):

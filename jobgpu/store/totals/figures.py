@@ -19,7 +19,7 @@ _STORED = [(measure.name, measure.of) for measure in MEASURES if measure.of]
 
 
 def insert_figures(db: Database, assessed: Iterable[tuple[int, Assessment]], basis: int) -> None:
-    """Fills all of `TABLES` but `kind_figures`, which `add_up_kinds` makes."""
+    """Stores assessed runs in all of `TABLES` but `kind_figures`, which `add_up_kinds` fills."""
     runs: list[dict[str, Any]] = []
     findings: list[dict[str, Any]] = []
     devices: list[dict[str, Any]] = []
@@ -33,6 +33,7 @@ def insert_figures(db: Database, assessed: Iterable[tuple[int, Assessment]], bas
 
 def add_up_kinds(db: Database, runs: Condition) -> None:
     """Sums each run's devices of one model and MIG profile, which most questions need no finer."""
+    # Without the node's bits, only the first device of a kind has any set, so max() picks its bits.
     db.execute(
         f"""INSERT INTO kind_figures (run, model, mig_profile, first_of, {", ".join(stored())})
             SELECT run, coalesce(model, ''), coalesce(mig_profile, ''), max(first_of & {KIND_BITS}),
@@ -94,7 +95,7 @@ def _device_rows(key: int, assessment: Assessment) -> Iterator[dict[str, Any]]:
 
 
 def _device_keys(figures: DeviceFigures) -> tuple[object, ...]:
-    """In the order of `DEVICE_KEYS`."""
+    """A device's values for `DEVICE_KEYS`, in that order."""
     device = figures.summary.device
     model = device.model or figures.summary.gres_type or None
     return figures.node, device.uuid, device.minor, model, device.mig and device.mig.profile

@@ -9,12 +9,13 @@ from jobgpu.store.database import Database
 
 
 def totals_zone(db: Database, config: Config) -> ZoneInfo:
+    """The time zone that the totals are kept in, or the site's while there are none."""
     row = db.execute("SELECT value FROM marks WHERE name = 'time_zone'").fetchone()
     return ZoneInfo(row[0]) if row else config.accounting.zone
 
 
 def covered_time(db: Database) -> tuple[float, float] | None:
-    """Whole months, with every run inside."""
+    """The start and end of the whole months that hold every run, or None if there are none."""
     start, end = db.execute(
         "SELECT min(start), max(end) FROM periods WHERE span = 'month'"
     ).fetchone()
@@ -22,10 +23,14 @@ def covered_time(db: Database) -> tuple[float, float] | None:
 
 
 def cover(db: Database, config: Config, start: float, end: float) -> None:
-    """Makes sure of periods for both moments, and for all the time between any two."""
+    """Adds the days and months that `periods` lacks for a stretch of time.
+
+    It adds whole months, and leaves no gap between them and those that were there.
+    """
     if known := covered_time(db):
         if known[0] <= start and end < known[1]:
             return
+        # A month ends where the next begins, so step back a second to stay within it.
         start, end = min(start, known[0]), max(end, known[1] - 1)
     zone = totals_zone(db, config)
     db.execute("INSERT OR IGNORE INTO marks (name, value) VALUES ('time_zone', ?)", [zone.key])
@@ -41,7 +46,11 @@ def cover(db: Database, config: Config, start: float, end: float) -> None:
 
 
 def move_to_site_zone(db: Database, config: Config) -> None:
-    """Only while no run that is still stored is in the totals."""
+    """Makes the days and months anew in the site's time zone, if that has changed.
+
+    Call it only while no run that is still stored is in the totals: a run could not be taken out of
+    periods other than those that it was added to.
+    """
     known = covered_time(db)
     if known and totals_zone(db, config).key != config.accounting.zone.key:
         db.execute("DELETE FROM periods")

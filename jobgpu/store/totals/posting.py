@@ -1,4 +1,16 @@
-"""Dividing runs among days and months, and keeping the sums. docs/architecture.md explains them."""
+"""Dividing runs among days and months, and keeping the sums.
+
+Each run is added twice, to its days and to its months, in proportion to its time in each. Besides
+its keys and measures, a row of totals has:
+
+- `span` and `period`, such as `day` and `2026-03-01`;
+- `started`, the runs that began in the period, and `carried`, those already under way;
+- `first_of`, the groupings in which those two count as jobs (see `counting`);
+- `pruned`, set where the runs themselves are gone, so that a rebuild keeps the row.
+
+The jobs of several periods together are those carried into the first, and those started in any. An
+unknown key is stored as an empty string, since the primary key cannot hold NULL.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -19,12 +31,12 @@ from jobgpu.store.totals.counting import (
 from jobgpu.store.totals.periods import cover
 
 LONGEST_RUN = "longest_run_s"
-"""A mark, which bounds the search for the runs that overlap a time."""
+"""A mark: the length of the longest run, which bounds the search for runs that overlap a time."""
 PRUNED_UNTIL = "totals_pruned_until"
 """A mark: the latest end of a run that is in the totals and nowhere else."""
 
 OVERLAPS = "r.start < p.end AND (r.until > p.start OR r.start >= p.start)"
-"""Of a row `r` of run_figures and a period `p`."""
+"""Whether a run `r` overlaps a period `p`, in SQL. A run of no length is where it starts."""
 
 # Adding and taking away 2^22 rounds a number to a multiple of 2^-30. Such numbers add up with no
 # error to 8 million, so what a run put into a total is exactly what comes out again.
@@ -38,7 +50,7 @@ class Totals(Struct, frozen=True):
     keys: tuple[str, ...]
     measures: tuple[str, ...]
     bits: int
-    """Those of `first_of` that it keeps."""
+    """The bits of `first_of` that it keeps: those of the groupings that it can answer."""
 
 
 BY_JOB = Totals("totals", (*RUN_KEYS, *KIND_KEYS), stored(), KIND_BITS)
@@ -56,13 +68,19 @@ def slices(
     passed: Sequence[str],
     sign: int = 1,
 ) -> str:
-    """A query for each run's part of each period, in proportion to time.
+    """Builds the query that divides runs' figures among periods, in proportion to time.
 
-    `overlaps` is the FROM and WHERE that pair runs `r` with periods `p`. The columns are those
-    `passed` on from `p`, the keys, `first_of`, `started`, `carried` and the measures.
+    It gives a row for each period of each device of a run, or of each kind of device where `keys`
+    lacks the node. `overlaps` is the FROM and WHERE that pair runs `r` with periods `p`. A `sign`
+    of -1 negates the counts and measures, for taking runs out.
+
+    The columns are those `passed` on from `p`, the keys, `first_of`, `started`, `carried` and the
+    measures. `started` is 1 in the period in which the run began, and `carried` in each later one.
     """
     figures = "device_figures" if "node" in keys else "kind_figures"
     findings = "CROSS JOIN run_findings f USING (run)" if "finding" in keys else ""
+    # A run of no length divides by zero, which is NULL in SQLite, and so gets a fraction of 1.
+    # CROSS JOIN fixes the order of the tables, which SQLite would otherwise choose itself.
     # OFFSET keeps SQLite from working out `fraction` again for every measure.
     return f"""
         SELECT {", ".join(passed)}, {", ".join(f"coalesce({key}, '') AS {key}" for key in keys)},
@@ -78,7 +96,11 @@ def slices(
 
 
 def _divided(measure: str) -> str:
-    """A run's part of a measure in one period. A finding's hours go to its devices by theirs."""
+    """The SQL for a run's part of a measure in one period.
+
+    A count goes whole to the period in which the run ends. A finding's hours at stake are the
+    run's, so they are shared among its devices by their GPU-hours.
+    """
     if BY_NAME[measure].kind == "count":
         return f"d.{measure} * ends"
     whole = f"d.{measure}"
@@ -96,6 +118,7 @@ def _posting(totals: Totals, where: str, sign: int) -> str:
         CROSS JOIN periods p
             ON p.span = longest.span AND p.start BETWEEN r.start - days * 86400 AND r.until
         WHERE {where} AND {OVERLAPS}"""
+    # `WHERE 1` below keeps SQLite from reading ON CONFLICT as the ON of a join.
     keys = ", ".join(("span", "period", *totals.keys))
     sums = ("started", "carried", *totals.measures)
     return f"""

@@ -35,6 +35,7 @@ from jobgpu.store.totals.posting import (
     slices,
 )
 
+# Pieces are passed as one JSON array, and this turns each into a row with `Piece`'s columns.
 _PIECES = "SELECT " + ", ".join(
     f"json_extract(value, '$[{place}]') AS {name}"
     for place, name in enumerate(Piece.__struct_fields__)
@@ -42,7 +43,11 @@ _PIECES = "SELECT " + ", ".join(
 
 
 class UsageQuery:
-    """One question. Its time is cut into pieces, and each is answered from the cheapest table."""
+    """One question about usage.
+
+    Its time is cut into pieces. Whole days and months are answered from the totals where one of
+    their tables can, and the rest from the runs' own rows.
+    """
 
     def __init__(self, db: Database, config: Config, viewer: Viewer, request: UsageRequest) -> None:
         self._db, self._viewer, self._request = db, viewer, request
@@ -56,12 +61,12 @@ class UsageQuery:
         self._unsummed = [piece for piece in pieces if not summed or piece.span == "part"]
 
     def lacks_runs_until(self) -> float | None:
-        """Set if pruned runs are missing, because the totals cannot answer this question."""
+        """The end of the last pruned run, if the answer needs runs' own rows from before then."""
         pruned_until = read_mark(self._db, PRUNED_UNTIL) or 0.0
         return pruned_until if any(p.start < pruned_until for p in self._unsummed) else None
 
     def rows(self) -> Iterator[UsageRow]:
-        """The answer, as it comes from SQLite."""
+        """Yields the rows of the answer, as they come from SQLite."""
         order = self._order()
         if not self._summed and not self._unsummed:
             return
@@ -79,12 +84,15 @@ class UsageQuery:
             yield UsageRow(dict(zip(self._keys, row, strict=False)), figures)
 
     def total(self) -> UsageRow | None:
-        """Of the whole selection, with each run once."""
+        """The total of the whole selection, in which each run counts once."""
         whole = UsageRequest(selection=self._request.selection)
         return next(UsageQuery(self._db, self._config, self._viewer, whole).rows(), None)
 
     def _asks_of_no_jobs(self) -> bool:
-        """The devices' totals know nothing of whose jobs they hold, nor of a QOS to price by."""
+        """Whether the devices' totals can answer the question.
+
+        They know nothing of whose jobs they hold, nor of a QOS to price by.
+        """
         selection = self._request.selection
         return (
             self._viewer.sees_all
@@ -95,7 +103,7 @@ class UsageQuery:
         )
 
     def _sums(self) -> Condition:
-        """One row for each group, with the sum of each measure."""
+        """The query that adds up the totals and the runs' rows, into a row for each group."""
         sources = [self._from_totals()] if self._summed else []
         sources += [self._from_runs()] if self._unsummed else []
         sums = [f"total({name}) AS {name}" for name in self._totals.measures]
@@ -113,10 +121,12 @@ class UsageQuery:
         qos = "qos" if "qos" in table_keys else "''"
         cost = f"cost_of(p.day, model, mig_profile, {qos}, {GPU_HOURS}, device_hours)"
         cost = cost if self._accounting.rates else "NULL"
+        # A run counts in the piece in which it started, or in the row's first if it began before.
         jobs = f"{counted} * (started + p.opens * carried) AS jobs"
         return ", ".join([*self._keys, *self._totals.measures, jobs, f"{cost} AS cost"])
 
     def _from_totals(self) -> Condition:
+        """The query for the pieces that are whole days or months, from the stored totals."""
         where, values = visible(self._viewer, self._request.selection, "t")
         sql = f"""
             SELECT {self._columns(self._totals.keys)}
@@ -127,8 +137,11 @@ class UsageQuery:
         return sql, [_json(self._summed), *values]
 
     def _from_runs(self) -> Condition:
+        """The query for the other pieces, which divides the runs' own rows as the totals would."""
         where, values = visible(self._viewer, self._request.selection, "r")
         keys = tuple(dict.fromkeys([*self._totals.keys, *BY_JOB.keys]))
+        # Runs are indexed by their ends, and none that overlaps a piece ends more than the
+        # longest run's length after it. OFFSET keeps SQLite from decoding a piece for each run.
         overlaps = f"""({_PIECES} FROM json_each(?) LIMIT -1 OFFSET 0) p
             CROSS JOIN run_figures r
             WHERE r.until BETWEEN p.start AND p.end + ? AND {OVERLAPS} AND {where}"""
@@ -139,6 +152,7 @@ class UsageQuery:
         return sql, [_json(self._unsummed), longest_s + 1, *values]
 
     def _order(self) -> str:
+        """The terms of ORDER BY: figures fall, keys rise, and unknown always comes last."""
         sort = self._request.sort
         if sort is not None and sort not in (*self._keys, *self._figures):
             raise JobgpuError(f"cannot sort by {sort!r}: this grouping has no such column")
@@ -151,6 +165,11 @@ class UsageQuery:
 
 
 def _totals_for(keys: Sequence[str]) -> Totals:
+    """The table of totals that has these keys.
+
+    None has both nodes and findings. That grouping gets one with no name, and is answered from the
+    runs' rows.
+    """
     if "node" not in keys:
         return BY_FINDING if "finding" in keys else BY_JOB
     if "finding" not in keys:
@@ -160,6 +179,7 @@ def _totals_for(keys: Sequence[str]) -> Totals:
 
 
 def _pieces(db: Database, config: Config, request: UsageRequest) -> list[Piece]:
+    """Cuts the question's time into pieces, none of which spans two rows or a change of price."""
     covered = covered_time(db)
     if covered is None:
         return []
@@ -173,6 +193,8 @@ def _pieces(db: Database, config: Config, request: UsageRequest) -> list[Piece]:
 
 
 def _define_cost(db: Database, rates: Sequence[Rate]) -> None:
+    """Gives SQLite the function `cost_of`, which prices hours by the rate of their day."""
+
     @cache
     def rate_on(day: str, model: str, mig_profile: str, qos: str) -> Rate | None:
         return rate_for(rates, date.fromisoformat(day), model, mig_profile, qos)
@@ -188,7 +210,10 @@ def _define_cost(db: Database, rates: Sequence[Rate]) -> None:
 
 
 def _formula(measure: Measure, accounting: AccountingConfig) -> str:
-    """To eight decimals, which hides the totals' own rounding. round(x, 8) is far slower."""
+    """The SQL that shows a measure, from the sums.
+
+    It rounds to eight decimals, which hides the totals' own rounding. round(x, 8) is far slower.
+    """
     pue, grid = accounting.pue, accounting.grid_kg_co2_per_kwh
     sql = (measure.sql or measure.name).replace("$pue", str(pue or "NULL"))
     sql = sql.replace("$co2", "NULL" if grid is None else str((pue or 1) * grid))
