@@ -12,7 +12,10 @@ from jobgpu.model.run import Run
 
 
 class Excuse(Struct, frozen=True, kw_only=True):
-    """For a job, or for a window of time. A field that is None or empty fits every run."""
+    """An admin's word that a job, or a window of time, is not to be held against its users.
+
+    A field that is None or empty fits every run.
+    """
 
     id: int = 0
     reason: str
@@ -29,10 +32,12 @@ class Excuse(Struct, frozen=True, kw_only=True):
 
 
 def excuses_for(run: Run, excuses: Iterable[Excuse]) -> list[Excuse]:
+    """Picks the excuses that cover any part of a run."""
     return [excuse for excuse in excuses if _covers(excuse, run)]
 
 
 def with_excuses(assessment: Assessment, excuses: Iterable[Excuse]) -> Assessment:
+    """Takes the excused part out of an assessment's waste and its findings' hours at stake."""
     fitting = excuses_for(assessment.run, excuses)
     if not fitting:
         return assessment
@@ -50,7 +55,10 @@ def with_excuses(assessment: Assessment, excuses: Iterable[Excuse]) -> Assessmen
 
 
 def _less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
-    """The user has the benefit of the doubt: as much as fits is taken to lie in the window."""
+    """The hours of waste that an excuse leaves.
+
+    The user has the benefit of the doubt: as much as fits is taken to lie in the window.
+    """
     return 0.0 if fraction == 1 else max(0.0, hours - gpu_hours * fraction)
 
 
@@ -65,7 +73,7 @@ def _lessened(finding: Finding, gpu_hours: float, fraction: float) -> Finding:
 
 
 def _excused_fraction(run: Run, excuses: Iterable[Excuse]) -> float:
-    """Of the run's time. Windows that overlap count once."""
+    """The part of the run's time that is excused. Windows that overlap count once."""
     if run.until <= run.start:
         return 1.0
     excused_s, reached = 0.0, run.start

@@ -12,7 +12,7 @@ Points = list[float | None]
 
 
 def history(device: DeviceFigures, metric: str, run: Run, count: int) -> Points:
-    """`count` means from the run's start to its end. None where nothing was measured."""
+    """A metric's means in `count` equal steps of the run, with None where nothing was measured."""
     summary = device.summary
     timeline = summary.timeline
     if timeline is None or metric not in timeline.series or not timeline.step_s > 0:
@@ -27,7 +27,7 @@ def history(device: DeviceFigures, metric: str, run: Run, count: int) -> Points:
 
 
 def of_own_share(summary: Summary, ratio: float) -> float:
-    """A shard's activity is stored as a ratio of the whole card."""
+    """Turns a shard's activity from a ratio of the whole card into one of its own share."""
     return min(1.0, ratio / summary.share if summary.sharing and summary.share else ratio)
 
 
@@ -45,4 +45,5 @@ def _cells(length: int, step_s: float, offset_s: float, span_s: float, count: in
 
 
 def main_metric(figures: RunFigures) -> str:
+    """The metric to chart for a run: the one that its efficiency rests on, or else GPU-Util."""
     return figures.efficiency_basis or "gpu_util"

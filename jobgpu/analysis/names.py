@@ -8,12 +8,12 @@ from jobgpu.model.units import listed
 
 
 def nodes_of(run: Run) -> list[str]:
-    """An imported log may name none."""
+    """The names of a run's nodes, from Slurm or else its records. An imported log may name none."""
     return [node for node in run.nodes or dict.fromkeys(r.node for r in run.records) if node]
 
 
 def device_name(device: DeviceFigures, figures: RunFigures) -> str:
-    """Such as `n1:0`, or `n1:0/7` for MIG instance 7 on that card.
+    """Names a device as reports do: `n1:0`, or `n1:0/7` for MIG instance 7 on that card.
 
     Where the card's number is unknown, `n1:#2` is the second of the run's devices on that node.
     """
@@ -29,4 +29,5 @@ def device_name(device: DeviceFigures, figures: RunFigures) -> str:
 
 
 def named(devices: Sequence[DeviceFigures], figures: RunFigures) -> str:
+    """Names several devices in a phrase, such as `n1:0 and n1:1`."""
     return listed([device_name(device, figures) for device in devices])

@@ -18,13 +18,15 @@ _COMPARABLE_GPU_HOURS = 1.0
 
 
 def wasted_ratio(usage: UsageRow | None) -> float | None:
-    """Of the measured hours, so that a gap in the readings moves it neither way."""
+    """The wasted part of the measured hours. A gap in the readings moves it neither way."""
     if usage is None or usage.breakdown.measured <= 0:
         return None
     return min(1.0, usage.wasted_gpu_hours / usage.breakdown.measured)
 
 
 class Period(Struct, frozen=True, kw_only=True):
+    """A stretch of time, and the usage in it."""
+
     since: float
     until: float
     usage: UsageRow | None
@@ -32,6 +34,7 @@ class Period(Struct, frozen=True, kw_only=True):
 
     @property
     def wasted_ratio(self) -> float | None:
+        """The wasted part of the period's measured hours, or None if none were measured."""
         return wasted_ratio(self.usage)
 
 
@@ -41,7 +44,7 @@ class FindingTotal(Struct, frozen=True, kw_only=True):
     id: str
     title: str
     advice: str
-    """One general sentence."""
+    """What to do about it, in one general sentence."""
     waste: bool
     """False for information, and for what is not the user's fault."""
     users_fault: bool
@@ -66,14 +69,16 @@ class JobGroup(Struct, frozen=True, kw_only=True):
     wasted_gpu_hours: float
     wasted_ratio: float
     finding: str | None
-    """The main one of the job that wasted most."""
+    """The main finding of the job that wasted most."""
     title: str | None
 
 
 class BestChange(Struct, frozen=True, kw_only=True):
+    """The cause of waste with most hours at stake, and so the first thing to change."""
+
     cause: FindingTotal
     example: Finding | None
-    """As its example job's report has it, with the concrete fix and commands."""
+    """The finding as its example job's report has it, with the concrete fix and commands."""
 
 
 class SmallerDemand(Struct, frozen=True, kw_only=True):
@@ -88,10 +93,13 @@ class SmallerDemand(Struct, frozen=True, kw_only=True):
 
     @property
     def freed_gpu_hours(self) -> float:
+        """The GPU-hours that these jobs would have left to others on the smaller part."""
         return self.gpu_hours * (1 - self.card_fraction)
 
 
 class CardTrouble(Struct, frozen=True, kw_only=True):
+    """A card that was throttled, or had memory errors or Xids, during the period."""
+
     cluster: str | None
     node: str | None
     minor: int | None
@@ -99,17 +107,19 @@ class CardTrouble(Struct, frozen=True, kw_only=True):
     model: str | None
     throttled_hours: float
     throttled_ratio: float
-    """Of its measured time in jobs, for heat or by the hardware."""
+    """The part of its measured time in jobs for which heat or the hardware slowed it."""
     ecc_uncorrected: int
     xids: int
 
 
 class Overview(Struct, frozen=True, kw_only=True):
+    """Everything that a report or a digest says about one period."""
+
     scope: Scope
     name: str | None
     """The user, the account, or the clusters. None for a cluster with no jobs."""
     selection: Selection
-    """With both of its times set."""
+    """The runs that it covers, with both times set."""
     time_zone: str
     currency: str
     total: UsageRow | None
@@ -125,12 +135,12 @@ class Overview(Struct, frozen=True, kw_only=True):
     """The findings that are only information, or not the user's fault."""
     best_change: BestChange | None = None
     jobs: tuple[JobGroup, ...] = ()
-    """By wasted hours."""
+    """The groups of jobs that wasted most, the worst first."""
     users: tuple[UsageRow, ...] = ()
-    """Of an account or the cluster, by wasted hours."""
+    """The users of an account or the cluster, those who wasted most first."""
     user_count: int = 0
     accounts: tuple[UsageRow, ...] = ()
-    """Of the cluster, like the two below."""
+    """The accounts that wasted most. Only the cluster's overview has these, and the two below."""
     smaller: tuple[SmallerDemand, ...] = ()
     cards: tuple[CardTrouble, ...] = ()
     pruned: bool = False
@@ -140,19 +150,22 @@ class Overview(Struct, frozen=True, kw_only=True):
 
     @property
     def wasted_ratio(self) -> float | None:
+        """The wasted part of the measured hours, or None if none were measured."""
         return wasted_ratio(self.total)
 
     @property
     def all_clear(self) -> bool:
+        """Whether jobs were measured, and none of them has waste worth naming."""
         return self.wasted_ratio is not None and not (self.causes or self.jobs or self.pruned)
 
     @property
     def previous(self) -> Period | None:
+        """The period just before this one, if any job ran in it."""
         return self.earlier[0] if self.earlier and self.earlier[0].usage else None
 
     @property
     def change(self) -> Trend | None:
-        """Of the wasted share since the period before, if both have enough hours to tell."""
+        """How the wasted share moved since the period before, if both have enough hours to tell."""
         ratios = []
         for usage in (self.total, self.previous.usage if self.previous else None):
             if usage is None or usage.breakdown.measured < _COMPARABLE_GPU_HOURS:
@@ -164,6 +177,7 @@ class Overview(Struct, frozen=True, kw_only=True):
 
     @property
     def simulated(self) -> bool:
+        """Whether any figure here, or in an earlier period, comes from a replayed recording."""
         rows = (self.total, *(period.usage for period in self.earlier))
         return any(row.simulated_gpu_hours > 0 for row in rows if row)
 
@@ -173,7 +187,10 @@ _UNUSUAL_HOURS = 0.1
 
 
 def troubled_cards(devices: Iterable[UsageRow]) -> list[CardTrouble]:
-    """From usage by cluster and device. Memory errors come first, then Xids, then throttling."""
+    """Finds the cards in trouble, from usage by cluster and device.
+
+    Memory errors come first, then Xids, then throttling.
+    """
     cards = defaultdict(list)
     for row in devices:
         keys = row.keys
@@ -184,7 +201,10 @@ def troubled_cards(devices: Iterable[UsageRow]) -> list[CardTrouble]:
 
 
 def _card(rows: list[UsageRow]) -> CardTrouble:
-    """Each MIG instance reports its whole card's counters, so these cannot be added up."""
+    """Combines the rows of one card's devices.
+
+    Each MIG instance reports its whole card's counters, so the highest is taken and not the sum.
+    """
     slowest = max(rows, key=lambda row: row.throttled_hours or 0.0)
     keys: dict[str, Any] = slowest.keys
     throttled_hours = slowest.throttled_hours or 0.0

@@ -21,22 +21,24 @@ class Piece(Struct, frozen=True, array_like=True):
     month: str
     week: str
     day: str
-    """Its first."""
+    """The day on which it starts."""
     opens: bool
-    """It is the first of its row, so the runs that were already under way count here."""
+    """Whether it is the first piece of its row, where the runs already under way are counted."""
 
 
 @lru_cache(maxsize=4096)
 def midnight(day: date, zone: tzinfo) -> float:
+    """The moment at which a day begins."""
     return datetime.combine(day, time(), zone).timestamp()
 
 
 def next_month(day: date) -> date:
+    """The first day of the month after this day's."""
     return (day.replace(day=1) + timedelta(31)).replace(day=1)
 
 
 def month_bounds(month: str, zone: tzinfo) -> tuple[float, float]:
-    """Of a month written as 2026-03."""
+    """The start and end of a month that is written as 2026-03."""
     first = date.fromisoformat(f"{month}-01")
     return midnight(first, zone), midnight(next_month(first), zone)
 
@@ -48,7 +50,11 @@ def pieces_of(
     by: Collection[str] = (),
     cuts: Collection[date] = (),
 ) -> Iterator[Piece]:
-    """Whole months where the grouping and the `cuts` allow, else whole days, else parts of one."""
+    """Cuts a stretch of time into the largest pieces that the totals can answer.
+
+    They are whole months where the grouping and the `cuts` allow, else whole days, else parts of
+    one.
+    """
     start, day, row = since, day_of(since, zone), None
     while start < until:
         span: Literal["month", "day"] = "month"

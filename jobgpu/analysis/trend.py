@@ -15,7 +15,10 @@ Step = Literal["day", "week", "month"]
 
 
 def bounds_of(since: float | None, until: float | None, now: float, zone: tzinfo) -> Bounds:
-    """What is left open falls on midnights where it can, because whole days are read fastest."""
+    """Fills in the ends that a period was not given, by default to make the last 30 days.
+
+    They fall on midnights where they can, because whole days are read fastest.
+    """
     if until is None:
         if since is not None and since < now and not is_midnight(since, zone):
             return since, now
@@ -26,23 +29,28 @@ def bounds_of(since: float | None, until: float | None, now: float, zone: tzinfo
 
 
 def last_day(until: float, zone: tzinfo) -> date:
+    """The last day of a period, which is the day before if it ends at midnight."""
     return day_of(until - 0.001, zone)
 
 
 def earlier_periods(since: float, until: float, zone: tzinfo) -> Iterator[Bounds]:
-    """The latest first. Months are compared with months, and whole days with whole days."""
+    """Yields the periods of the same length before this one, the latest first.
+
+    Months are compared with months, and whole days with whole days.
+    """
     while since > 0:
         since, until = max(0.0, _start_before(since, until, zone)), since
         yield since, until
 
 
 def step_for(since: float, until: float) -> Step:
+    """Picks days, weeks or months as a chart's step, by the length of its period."""
     days = (until - since) / DAY_S
     return "day" if days <= 63 else "week" if days <= 400 else "month"
 
 
 def steps_of(since: float, until: float, zone: tzinfo, step: Step) -> dict[str, Bounds]:
-    """By the names that usage has for them."""
+    """The bounds of each day, week or month of a period, by the name that usage has for it."""
     pieces = pieces_of(since, until, zone, [step])
     steps = {name: list(own) for name, own in groupby(pieces, lambda p: getattr(p, step))}
     return {name: (own[0].start, own[-1].end) for name, own in steps.items()}
@@ -63,4 +71,5 @@ def _months(day: date) -> int:
 
 
 def is_midnight(moment: float, zone: tzinfo) -> bool:
+    """Whether a day begins at exactly this moment."""
     return moment == midnight(day_of(moment, zone), zone)

@@ -34,10 +34,12 @@ KEYS: tuple[Key, ...] = get_args(Key)
 
 
 class UsageRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A question about usage: which runs, grouped by what, and in what order."""
+
     by: tuple[Key, ...] = ()
-    """With none, the answer is one row for everything."""
+    """The keys to group by. With none, the answer is one row for everything."""
     selection: Selection = Selection()
-    """Only the hours between its times count."""
+    """The runs to count, of which only the hours between its times count."""
     sort: str | None = None
     """A key, which rises, or a figure, which falls. By default time, then the GPU-hours."""
     reverse: bool = False
@@ -50,7 +52,7 @@ class UsageRow(Struct, frozen=True):
     """One group's figures. Each of `analysis.measures` is an attribute, or None if unknown."""
 
     keys: dict[str, str | int | None]
-    """By name. `device` brings `node`, `minor`, `model` and `mig_profile` with it."""
+    """The group's keys by name. `device` brings `node`, `minor`, `model` and `mig_profile`."""
     figures: dict[str, int | float | None]
 
     def __getattr__(self, name: str) -> Any:
@@ -66,6 +68,7 @@ class UsageRow(Struct, frozen=True):
 
 @lru_cache
 def key_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
+    """The key columns of a grouping, in which `device` stands for five."""
     device = ("node", "minor", "device", "model", "mig_profile")
     return tuple(dict.fromkeys(n for key in by for n in (device if key == "device" else [key])))
 
@@ -77,7 +80,7 @@ def figure_columns(by: tuple[Key, ...]) -> tuple[str, ...]:
 
 
 def add_up_rows(rows: Sequence[UsageRow]) -> UsageRow:
-    """The total of rows that have no run in common."""
+    """Adds up rows that have no run in common."""
     figures = {}
     for measure in shown():
         known = [(value, row) for row in rows if (value := row.figures[measure.name]) is not None]
@@ -91,6 +94,7 @@ def add_up_rows(rows: Sequence[UsageRow]) -> UsageRow:
 def rate_for(
     rates: Sequence[Rate], day: date, model: str | None, mig_profile: str | None, qos: str | None
 ) -> Rate | None:
+    """Picks the rate that applies to a device on a day, by the order that `Rate` describes."""
     fitting = [
         rate
         for rate in reversed(rates)
@@ -103,6 +107,7 @@ def rate_for(
 
 
 def price_changes(rates: Sequence[Rate]) -> set[date]:
+    """The days on which any rate begins or ends."""
     return {day for rate in rates for day in (rate.since, rate.until) if day}
 
 

@@ -20,16 +20,22 @@ MAX_REASON = 500
 
 
 class Excused(Struct, frozen=True):
+    """An excuse that was just made or removed, and how far it reaches."""
+
     excuse: Excuse
     runs: int
     """How many stored runs it covers."""
 
 
 class ExcuseNumber(Struct, frozen=True):
+    """A request that names one excuse."""
+
     id: Annotated[int, Meta(ge=0, lt=1 << 62)]
 
 
 class Excuses(Struct, frozen=True):
+    """All the excuses in force."""
+
     excuses: list[Excuse]
 
 

@@ -21,14 +21,18 @@ _LONGEST_PAUSE_S = 60 * 86400  # between runs of one job: any more, and the id h
 
 
 class Recurring(Struct, frozen=True, kw_only=True):
+    """A finding that some of a group's runs have."""
+
     finding: Finding
-    """As the example has it, but with the hours of all the runs."""
+    """The finding as the example run has it, but with the hours of all the runs."""
     example: str
     """The label of the run with most at stake."""
     runs: int
 
 
 class Group(Struct, frozen=True, kw_only=True):
+    """The summary of an array's tasks, or of a heterogeneous job's components."""
+
     kind: Literal["array", "heterogeneous"]
     job: Run
     """The id, owner and name, from the first start to the last end."""
@@ -37,7 +41,7 @@ class Group(Struct, frozen=True, kw_only=True):
     runs: int
     """More than `members` if some were requeued."""
     states: dict[str, int]
-    """Of each member's latest run."""
+    """How many members are in each state, going by their latest runs."""
     use: Figures
     flags: Flags
     spread: tuple[float, float, float] | None
@@ -47,8 +51,9 @@ class Group(Struct, frozen=True, kw_only=True):
 
 
 def newest_job(lines: Sequence[RunLine]) -> list[RunLine]:
-    """The runs that belong with the first. Others only share its id, on another cluster or from
-    before the ids wrapped.
+    """Picks the runs that are of the same job as the first.
+
+    Others only share its id, on another cluster or from before the ids wrapped.
     """
     newest = lines[0].run
     lines = [line for line in lines if line.run.cluster == newest.cluster]
@@ -73,11 +78,13 @@ def _parent(run: Run) -> tuple[int | None, int | None]:
 
 
 def is_group(job_id: int, lines: Sequence[RunLine]) -> bool:
+    """Whether the runs are an array or a heterogeneous job, and not one job's reruns."""
     several = len({line.run.job_id for line in lines}) > 1
     return several or lines[0].run.array_job_id == job_id
 
 
 def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
+    """Sums up the runs of an array or a heterogeneous job, which come newest first."""
     keys = [line.key for line in lines]
     runs = [line.run for line in lines]
     use, flags = figures_of_runs(context.db, keys)

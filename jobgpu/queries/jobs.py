@@ -28,28 +28,34 @@ _MAX_OTHERS = 5
 
 
 class JobRequest(Struct, frozen=True, kw_only=True):
+    """Which job to show, and which of its runs."""
+
     job: JobRef
     selection: Selection = Selection()
     run: Annotated[int, Meta(ge=1)] | None = None
-    """Of the runs with this id, counting from the oldest. By default the newest."""
+    """The number of the run among those with this id, from the oldest. By default the newest."""
     all_runs: bool = False
     explain: bool = False
 
 
 class OtherRun(Struct, frozen=True):
+    """A run that has the id asked for, and is only mentioned."""
+
     number: int
     line: RunLine
     same_job: bool
-    """It was requeued. Otherwise the two only share an id."""
+    """Whether it is a run of the same, requeued job. Otherwise the two only share an id."""
 
 
 class JobAnswer(Struct, frozen=True, kw_only=True):
+    """What `jobgpu show` prints: assessed runs, or the summary of a group."""
+
     runs: list[Assessment] = []
-    """Newest first. Empty for a group, and for a job that is not stored or not the viewer's."""
+    """The runs, newest first. Empty for a group, and for a job not stored or not the viewer's."""
     explanations: list[Explanation] = []
     group: Group | None = None
     others: list[OtherRun] = []
-    """The newest few that the answer leaves out."""
+    """The newest few of the runs that the answer leaves out."""
     other_count: int = 0
 
 
@@ -110,6 +116,8 @@ LIST = Query("list", ListRequest, RunList, _list)
 
 
 class RunSoFar(Struct, frozen=True):
+    """What the collector knows of a run that has just ended, for a node's automatic report."""
+
     run: Run | None = None
     offers: tuple[Offer, ...] = ()
     excuses: tuple[Excuse, ...] = ()

@@ -17,12 +17,16 @@ MAX_DECISIONS = 1000
 
 
 class DecisionRequest(Struct, frozen=True, kw_only=True):
+    """Which of the guard's decisions to list."""
+
     users: tuple[str, ...] = ()
     job: JobRef | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_DECISIONS)] = 50
 
 
 class Decisions(Struct, frozen=True):
+    """The guard's decisions, newest first."""
+
     decisions: list[Decision]
 
 
@@ -39,6 +43,8 @@ MAX_LISTED = 1000
 
 
 class MailRequest(Struct, frozen=True, kw_only=True):
+    """Which mails to list, or which one to read."""
+
     users: tuple[str, ...] = ()
     mail_id: Annotated[int, Meta(ge=0, lt=1 << 62)] | None = None
     """Only a mail that is asked for by its id comes with its text and figures."""
@@ -47,15 +53,21 @@ class MailRequest(Struct, frozen=True, kw_only=True):
 
 
 class Mails(Struct, frozen=True):
+    """Mails that were queued or sent, newest first."""
+
     mails: list[QueuedMail]
 
 
 class OptOutRequest(Struct, frozen=True, kw_only=True):
+    """A user's wish to stop getting digests, or to get them again."""
+
     user: Annotated[str, Meta(min_length=1, max_length=128)]
     opted_out: bool = True
 
 
 class OptOut(Struct, frozen=True):
+    """Whether the user now gets no digests."""
+
     opted_out: bool
 
 

@@ -33,14 +33,18 @@ _LEAST_COST = 1e-3
 
 
 class MonthRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Which month's invoice is meant, and by which payers to group it."""
+
     month: Annotated[str, Meta(pattern=r"\A(19[7-9]|2[0-2]\d)\d-(0[1-9]|1[0-2])\Z")]
     by: tuple[Payer, ...] = ("account",)
 
 
 class InvoiceRow(Struct, frozen=True):
+    """What one payer owes for a month, and how the month has changed since."""
+
     keys: tuple[str | None, ...]
     gpu_hours: float
-    """As it stood when the month was closed, or as it stands while it is open."""
+    """The month's hours as they stood when it was closed, or as they stand while it is open."""
     cost: float | None
     carried_gpu_hours: float
     """The adjustments of earlier months that are on this invoice."""
@@ -54,12 +58,16 @@ class InvoiceRow(Struct, frozen=True):
 
 
 class Invoice(Struct, frozen=True):
+    """A month's invoice, which is only a draft while it has no closing."""
+
     closing: Closing | None
     rows: list[InvoiceRow]
     notes: list[str]
 
 
 class MonthRow(Struct, frozen=True):
+    """One month's totals, and whether it is closed."""
+
     month: str
     closed_at: float | None
     closed_by: str | None
@@ -73,6 +81,8 @@ class MonthRow(Struct, frozen=True):
 
 
 class Months(Struct, frozen=True):
+    """Every month that has usage or was closed, oldest first."""
+
     rows: list[MonthRow]
     notes: list[str]
 
@@ -80,6 +90,7 @@ class Months(Struct, frozen=True):
 def _sums(lines: Iterable[InvoiceLine]) -> tuple[float, float | None]:
     lines = list(lines)
     costs = [line.cost for line in lines if line.cost is not None]
+    # Adding 0.0 turns a rounded -0.0 into 0.0.
     hours = round(sum(line.gpu_hours for line in lines), 8) + 0.0
     return hours, round(sum(costs), 8) + 0.0 if costs else None
 

@@ -35,9 +35,13 @@ MAX_CARDS = 100
 
 
 class OverviewRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Whose period to sum up, and in how much detail."""
+
     selection: Selection = Selection()
-    """With users it is theirs, else with accounts theirs, and else the cluster's. With no times,
-    it covers the last 30 days."""
+    """The runs to cover, by default those of the last 30 days.
+
+    The overview is of its users if it has any, else of its accounts, and else of the cluster.
+    """
     rows: Annotated[int, Meta(ge=1, le=1000)] = 10
     """The most jobs, users and accounts to list."""
     earlier: Annotated[int, Meta(ge=0, le=24)] = 3
@@ -47,6 +51,7 @@ class OverviewRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 def overview_of(context: Context, request: OverviewRequest) -> Overview:
+    """Gathers a period's totals, causes of waste and worst jobs, as far as the viewer may see."""
     overview = _heading(context, request.selection)
     selection = overview.selection
     runs = PeriodRuns(context.db, context.viewer, selection)
@@ -130,7 +135,7 @@ def _earlier(context: Context, selection: Selection, count: int) -> tuple[Period
 
 
 def _with_steps(context: Context, overview: Overview) -> Overview:
-    """The chart leaves out the future, and the months before the first job."""
+    """Adds the chart's steps, without the future and the months before the first job."""
     selection, (first, last) = overview.selection, covered_time(context.db) or (0.0, LATEST)
     since, until = selection.since or 0.0, selection.until or LATEST
     if step_for(since, until) != "day":
@@ -161,7 +166,7 @@ def _with_cluster(context: Context, overview: Overview, runs: PeriodRuns, rows: 
 
 
 def _wording(finding: str) -> tuple[str, str]:
-    """A finding stays in the store until it is renewed, even if its rule has gone."""
+    """A finding's title and advice, or its id where it is stored but its rule has gone."""
     rule = RULES.get(finding)
     return (rule.title, rule.advice) if rule else (finding, "")
 

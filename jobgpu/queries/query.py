@@ -20,6 +20,8 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class Context:
+    """What a query runs with: the database, the settings, who asks and when."""
+
     db: Database
     config: Config
     viewer: Viewer
@@ -28,7 +30,10 @@ class Context:
 
 @dataclass(frozen=True)
 class Query(Generic[Request, Answer]):
-    """Runs where the database is. Its request and answer are Structs, so they can travel."""
+    """A question that runs where the database is.
+
+    Its request and answer are Structs, so that they can travel to and from the collector.
+    """
 
     name: str
     request: type[Request]
@@ -52,7 +57,10 @@ class SiteSettings(Struct, frozen=True):
 
 
 def site_settings(context: Context, _request: Everything | None = None) -> SiteSettings:
-    """With the zone and the templates themselves, since those of this machine are not others'."""
+    """Gathers the settings that other machines take from the collector.
+
+    The zone and the templates are sent themselves, since those of this machine are not others'.
+    """
     config = context.config
     folder = config.report.templates_dir
     templates = tuple(

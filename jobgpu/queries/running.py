@@ -22,13 +22,18 @@ _LEAST_PATIENCE_S = 30.0
 
 
 class RunningRequest(Struct, frozen=True, kw_only=True):
+    """Which running jobs to list, and in what order."""
+
     selection: Selection = Selection()
     order: Order = "wasted"
     limit: Annotated[int, Meta(ge=1, le=MAX_JOBS)] = MAX_JOBS
 
 
 class LiveDevice(Struct, frozen=True, kw_only=True):
-    """The figures are means over about 15 s, and None once the node has gone quiet."""
+    """What one device of a running job last did.
+
+    The figures are means over about 15 s, and None once the node has gone quiet.
+    """
 
     name: str
     node: str | None
@@ -44,10 +49,12 @@ class LiveDevice(Struct, frozen=True, kw_only=True):
     estimated: bool
     suspect: bool
     history: list[float | None]
-    """Of the job's `efficiency_basis`, from its start."""
+    """The metric of the job's `efficiency_basis`, in equal steps from its start."""
 
 
 class LiveJob(Struct, frozen=True, kw_only=True):
+    """A running job, with its figures so far and its main finding."""
+
     cluster: str
     job_id: str
     label: str
@@ -69,9 +76,11 @@ class LiveJob(Struct, frozen=True, kw_only=True):
 
 
 class Running(Struct, frozen=True, kw_only=True):
+    """The running jobs at one moment."""
+
     now: float
     job_count: int
-    """Before the limit, as is `device_count`."""
+    """How many jobs run, counted before the limit as `device_count` is."""
     device_count: int
     jobs: list[LiveJob]
 

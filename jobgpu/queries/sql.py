@@ -13,10 +13,14 @@ LIMIT_S = 20
 
 
 class SqlRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """An admin's SELECT statement."""
+
     sql: str
 
 
 class SqlAnswer(Struct, frozen=True):
+    """The result of an admin's SELECT statement."""
+
     columns: list[str]
     rows: list[list[Value]]
 

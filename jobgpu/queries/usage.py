@@ -25,11 +25,13 @@ SIMULATED = "SIMULATED: some or all of these figures come from replayed recordin
 
 
 class UsagePage(Struct, frozen=True, kw_only=True):
+    """One page of the answer to a question about usage."""
+
     rows: list[UsageRow]
     more: bool
     """The page is full: ask again with a higher offset."""
     total: UsageRow | None
-    """If asked for: of the whole selection, whatever the limit, and with each run once."""
+    """If asked for, the whole selection's total, whatever the limit and with each run once."""
     time_zone: str
     currency: str
     notes: list[str]
@@ -37,15 +39,17 @@ class UsagePage(Struct, frozen=True, kw_only=True):
 
 
 def usage_query(context: Context, request: UsageRequest) -> UsageQuery:
-    """Its `rows()` stream, with no limit to their number."""
+    """Prepares a question about usage, whose `rows()` stream with no limit to their number."""
     return UsageQuery(context.db, context.config, context.viewer, request)
 
 
 def total_of(context: Context, request: UsageRequest) -> UsageRow | None:
+    """The total of all that a request selects, or None if no job ran."""
     return usage_query(context, request).total()
 
 
 def usage(context: Context, request: UsageRequest) -> UsagePage:
+    """Answers a question about usage with one page of rows, and notes on how to take them."""
     limit = min(request.limit or PAGE_ROWS + 1, PAGE_ROWS + 1)
     query = usage_query(context, replace(request, limit=limit))
     rows = list(query.rows())
