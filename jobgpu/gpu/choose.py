@@ -8,6 +8,7 @@ from jobgpu.gpu.source import Source
 
 
 def make_source(config: Config, node_dir: Path, clock: Callable[[], float]) -> Source:
+    """Makes the configured source: recordings, NVML alone, or DCGM with NVML beside it."""
     if config.gpu.source == "replay":
         from jobgpu.gpu.replay import ReplaySource
         from jobgpu.gpu.trace import load_trace

@@ -28,12 +28,15 @@ _EARLY_S = 0.9 * INTERVAL_S
 
 
 class Nvml(Source, Protocol):
-    def read(
-        self, uuids: Sequence[str], *, counters: bool, gpm: bool = True
-    ) -> dict[str, Reading]: ...
+    """A source that can leave out the profiling metrics when DCGM has them."""
+
+    def read(self, uuids: Sequence[str], *, counters: bool, gpm: bool = True) -> dict[str, Reading]:
+        """Reads the devices, with their profiling metrics only if `gpm` is set."""
 
 
 class CombinedSource:
+    """The source that merges DCGM's readings with NVML's, and survives the loss of either."""
+
     def __init__(self, config: DcgmConfig, nvml: Nvml, state_dir: Path) -> None:
         self._nvml = nvml
         self._dcgm: DcgmSource | None = None
@@ -45,6 +48,7 @@ class CombinedSource:
             self._dcgm = source.DcgmSource(config, state_dir)
 
     def devices(self) -> list[Device]:
+        """Lists the node's devices through NVML, or through DCGM if NVML fails."""
         try:
             return self._nvml.devices()
         except SourceError as without_nvml:
@@ -56,6 +60,7 @@ class CombinedSource:
                 raise SourceError(f"{without_nvml}; and {without_dcgm}") from without_dcgm
 
     def start(self, run_name: str, devices: Sequence[Device]) -> None:
+        """Has both sources watch a run's devices. It can fail only where NVML is the only one."""
         if self._dcgm is None:
             self._nvml.start(run_name, devices)
             return
@@ -68,6 +73,7 @@ class CombinedSource:
             self._note(error)
 
     def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:
+        """Reads the devices through both sources, and takes each metric from the better one."""
         if self._dcgm is None:
             return self._nvml.read(uuids, counters=counters)
         try:
@@ -93,15 +99,18 @@ class CombinedSource:
         return {uuid: _with_telling_reasons(reading) for uuid, reading in readings.items()}
 
     def stop(self, run_name: str) -> dict[str, dict[str, float]]:
+        """Stops watching a run, and returns DCGM's job stats by UUID if there are any."""
         with contextlib.suppress(SourceError):
             self._nvml.stop(run_name)
         return self._dcgm.stop(run_name) if self._dcgm else {}
 
     def pause_profiling(self, paused: bool) -> None:
+        """Pauses or resumes DCGM's use of the profiling counters. NVML's needs no pause."""
         if self._dcgm:
             self._dcgm.pause_profiling(paused)
 
     def close(self) -> None:
+        """Lets go of the engine and the driver."""
         if self._dcgm:
             self._dcgm.close()
         self._nvml.close()
@@ -135,7 +144,10 @@ def _merged(dcgm: Reading, nvml: Reading) -> Reading:
 
 
 def _without_dcgm(nvml: Reading) -> Reading:
-    """Before Hopper NVML has no activity figures, but DCGM would have had them."""
+    """Puts the blame for missing activity figures on DCGM's failure, and not on the card.
+
+    Before Hopper NVML has no activity figures, but DCGM would have had them.
+    """
     failed = {
         name: SOURCE_FAILED
         for name, why in nvml.missing.items()
@@ -145,7 +157,10 @@ def _without_dcgm(nvml: Reading) -> Reading:
 
 
 def _with_telling_reasons(reading: Reading) -> Reading:
-    """A summary keeps the last reason, and a pause or an outage ends with a second of no data."""
+    """Drops `no_data` from a reading's reasons, so that it does not hide a better one.
+
+    A summary keeps the last reason, and a pause or an outage ends with a second of no data.
+    """
     return replace(
         reading, missing={n: why for n, why in reading.missing.items() if why != NO_DATA}
     )

@@ -19,8 +19,10 @@ class SourceError(JobgpuError):
 
 
 class Source(Protocol):
+    """Where readings come from."""
+
     def devices(self) -> list[Device]:
-        """Every card and every MIG compute instance as of now, each with its UUID and minor."""
+        """Lists every card and MIG compute instance as of now, each with its UUID and minor."""
 
     def start(self, run_name: str, devices: Sequence[Device]) -> None:
         """Begin to watch a run's devices. Runs may share devices.

@@ -24,6 +24,7 @@ _OTHER = {
 
 
 def xid_incident(code: int) -> Incident:
+    """Describes an Xid as an incident, with its meaning and whether it is serious."""
     meaning = _SERIOUS.get(code) or _OTHER.get(code)
     message = f"Xid {code}: {meaning}" if meaning else f"Xid {code}"
     return Incident(kind="xid", code=code, message=message, serious=code in _SERIOUS)

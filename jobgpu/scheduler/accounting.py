@@ -26,11 +26,13 @@ _log = logging.getLogger(__name__)
 
 
 class AccountingSource(Protocol):
+    """Something that can be asked about past and present runs: sacct, pyslurm or the controller."""
+
     def ended(self, since: float, until: float) -> list[Accounted]:
-        """The runs that ended in that time, without what only their steps know."""
+        """Asks for the runs that ended in that time, without what only their steps know."""
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
-        """Every known run that has one of these raw ids."""
+        """Asks for every known run that has one of these raw ids."""
 
 
 class Accounting:
@@ -46,9 +48,11 @@ class Accounting:
             self.source = Pyslurm(config, cluster)
 
     def ended(self, since: float, until: float) -> list[Accounted]:
+        """Asks for the runs that ended between two times, without what only their steps know."""
         return self._ask(lambda source: source.ended(since, until))
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        """Asks for every known run of these raw ids, with shards and MPS turned into cards."""
         found = self._ask(lambda source: source.runs_of(job_ids, steps=steps))
         return [with_shares(job, self._units_per_gpu) for job in found]
 
@@ -80,6 +84,7 @@ class Accounting:
 
 
 def configured_units_per_gpu(config: SlurmConfig, name: str) -> int | None:
+    """How many shards or MPS shares make one GPU, if the settings say."""
     return config.shards_per_gpu if name == "shard" else config.mps_per_gpu
 
 
@@ -93,7 +98,7 @@ def with_shares(job: Accounted, per_gpu: Callable[[str, str], float | None]) -> 
 
 
 def local_cluster() -> str | None:
-    """From slurm.conf, since the controller may be down or far away."""
+    """The local cluster's name, from slurm.conf since the controller may be down or far away."""
     for path in filter(None, (os.environ.get("SLURM_CONF"), *_SLURM_CONFS)):
         with suppress(OSError):
             text = Path(path).read_text(errors="replace")

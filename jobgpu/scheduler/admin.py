@@ -13,19 +13,27 @@ _TIMEOUT_S = 2
 
 
 def jobs_on(config: SlurmConfig, node: str, slurm_conf: str) -> set[int]:
-    """With --states, squeue leaves out a running job while it has a flag such as SIGNALING."""
+    """Asks the controller for the ids of the jobs on a node.
+
+    It names no states: with --states, squeue leaves out a running job while it has a flag such as
+    SIGNALING.
+    """
     call = ("squeue", "--all", "--noheader", f"--nodelist={node}", "--format=%A")
     text = run_slurm(config, *call, timeout_s=_TIMEOUT_S, env={"SLURM_CONF": slurm_conf})
     return {int(word) for word in text.split() if word.isdecimal()}
 
 
 def drain(config: SlurmConfig, node: str, slurm_conf: str, reason: str) -> None:
+    """Drains a node, so that Slurm starts no more jobs on it."""
     call = ("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason=jobgpu: {reason}")
     run_slurm(config, *call, timeout_s=_TIMEOUT_S, env={"SLURM_CONF": slurm_conf})
 
 
 def cancel_run(config: SlurmConfig, run: Run) -> None:
-    """By its label: the raw id of an array's last task names the whole array."""
+    """Cancels a running job.
+
+    It goes by the label, since the raw id of an array's last task names the whole array.
+    """
     run_slurm(config, "scancel", "--state=RUNNING", f"--user={run.user}", run.label)
 
 
@@ -34,6 +42,7 @@ _SETTING = re.compile(r"^(\w+)(?:\[\d+\])? *= (.*)$", re.MULTILINE)
 
 
 def slurm_settings(config: SlurmConfig) -> dict[str, list[str]]:
+    """Asks for Slurm's settings. Each has a list of values, since there can be several hooks."""
     settings = defaultdict(list)
     for name, value in _SETTING.findall(
         run_slurm(config, "scontrol", "show", "config", timeout_s=5)
@@ -44,10 +53,13 @@ def slurm_settings(config: SlurmConfig) -> dict[str, list[str]]:
 
 
 class Coordinators(Struct, frozen=True):
+    """Who coordinates which accounts."""
+
     accounts_by_user: dict[str, tuple[str, ...]] = {}
-    """Slurm lists an account's sub-accounts with it."""
+    """The accounts of each coordinator. Slurm lists an account's sub-accounts with it."""
 
     def accounts_of(self, user: str) -> tuple[str, ...]:
+        """The accounts that a user coordinates."""
         return self.accounts_by_user.get(user, ())
 
     def users_of(self, account: str) -> tuple[str, ...]:
@@ -56,6 +68,7 @@ class Coordinators(Struct, frozen=True):
 
 
 def load_coordinators(config: SlurmConfig) -> Coordinators:
+    """Asks sacctmgr for the coordinators. There are none where accounting is not used."""
     if config.accounting in ("off", "controller"):
         return Coordinators()
     arguments = [

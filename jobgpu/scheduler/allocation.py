@@ -33,12 +33,16 @@ class Slot(Struct, frozen=True, kw_only=True):
 
 
 class Allocation(Struct, frozen=True):
+    """The devices that a job has on this node."""
+
     slots: tuple[Slot, ...] = ()
     doubt: str | None = None
     """Why the job may have more devices than these."""
 
 
 class Resolver:
+    """Turns the device numbers that Slurm gives a node's hooks into devices."""
+
     def __init__(
         self, config: SlurmConfig, node: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -50,7 +54,10 @@ class Resolver:
         self._table_key: object = None
 
     def resolve(self, job: HookJob, devices: Sequence[Device]) -> Allocation:
-        """A device that cannot be told for certain has no UUID, and so is not measured."""
+        """Works out which of the node's devices a job has.
+
+        A device that cannot be told for certain has no UUID, and so is not measured.
+        """
         try:
             table = self._read_table(job, devices)
         except SlurmError as error:
@@ -93,7 +100,10 @@ class Resolver:
 
     @contextmanager
     def _unless_resting(self, subject: str) -> Iterator[None]:
-        """Nothing is read during a call, so a burst of jobs must not each wait for its time-out."""
+        """Guards a call to Slurm: after a slow failure, it fails at once for a while.
+
+        Nothing is read during a call, so a burst of jobs must not each wait for its time-out.
+        """
         start_s = self._clock()
         until_s, reason = self._rests.get(subject, (start_s, ""))
         if start_s < until_s:
@@ -107,7 +117,10 @@ class Resolver:
 
 
 def _table_by_minor(devices: Sequence[Device]) -> list[Gres]:
-    """Without MIG, and with minors in PCI order, all of Slurm's ways of numbering agree."""
+    """Guesses the GRES table without Slurm, or returns an empty one where that is not safe.
+
+    Without MIG, and with minors in PCI order, all of Slurm's ways of numbering agree.
+    """
     if any(device.mig or device.minor != device.index for device in devices):
         return []
     return [Gres(None, (f"nvidia{minor}",)) for minor in range(len(devices))]

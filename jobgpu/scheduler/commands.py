@@ -12,10 +12,11 @@ _USUAL_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin")
 
 
 class SlurmError(JobgpuError):
-    pass
+    """Slurm could not be asked, refused, or gave an answer that cannot be used."""
 
 
 def find_command(config: SlurmConfig, name: str) -> str:
+    """Finds one of Slurm's commands in the configured folders, the PATH or the usual places."""
     path = os.pathsep.join([*config.bin_dirs, *os.get_exec_path(), *_USUAL_DIRS])
     found = shutil.which(name, path=path)
     if found is None:
@@ -31,7 +32,10 @@ def run_slurm(
     env: Mapping[str, str] | None = None,
     with_stderr: bool = False,
 ) -> str:
-    """The command's output. Job names need not be UTF-8, so other bytes come as `\\xNN`."""
+    """Runs one of Slurm's commands and returns its output, or raises SlurmError.
+
+    Job names need not be UTF-8, so other bytes come as `\\xNN`.
+    """
     try:
         process = subprocess.Popen(
             [find_command(config, name), *arguments],

@@ -47,21 +47,23 @@ class Controller:
         self.config = config
 
     def ended(self, since: float, until: float) -> list[Accounted]:
+        """Asks for the runs that ended between two times, as far as the controller remembers."""
         return [job for job in _ask(self.config) if job.run.end and since <= job.run.end <= until]
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        """Asks for the latest run of each of these raw ids, which comes with no steps."""
         wanted = set(job_ids)
         return [job for job in _ask(self.config) if job.run.job_id in wanted]
 
 
 def live_run(config: SlurmConfig, job_id: int) -> Run | None:
-    """The job's latest run, with no records. None if the job is pending or forgotten."""
+    """Asks for a job's latest run, with no records. None if it is pending or forgotten."""
     found = _ask(config, f"--jobs={job_id}")
     return next((job.run for job in found if job.run.job_id == job_id), None)
 
 
 def live_runs(config: SlurmConfig) -> list[Run]:
-    """Every run that is running or suspended now."""
+    """Asks for every run that is running or suspended now."""
     return [job.run for job in _ask(config, "--states=RUNNING,SUSPENDED")]
 
 
@@ -84,7 +86,10 @@ def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, s
 def queue_rows(
     config: SlurmConfig, fields: Mapping[str, str], *options: str, timeout_s: float = 30
 ) -> list[SlurmRow]:
-    """`fields` has squeue's names by those wanted in a row. A forgotten job has no row."""
+    """Asks squeue for rows. A job that the controller has forgotten has none.
+
+    `fields` maps each name that is wanted in a row to squeue's name for it.
+    """
     delimiter = new_delimiter()
     layout = ",".join(f"{field}:0{delimiter}" for field in fields.values())
     arguments = ["--noheader", "--all", "--local", "--states=all", f"--Format={layout}", *options]

@@ -53,18 +53,22 @@ class DumpLine(Struct, frozen=True):
 
 
 def is_header(line: str) -> bool:
+    """Whether a line looks like the header of sacct's output."""
     return bool(_JOB_COLUMN.search(line)) and bool(
         re.search(r"(?i)alloctres|elapsed|exitcode|jobname|state|start", line)
     )
 
 
 def column_name(text: str) -> str:
-    """`--format` takes any letter case, and a width as in `JobName%30`."""
+    """Normalises a column's name, which may have any letter case and a width: `JobName%30`."""
     return re.sub(r"%.*|[\s_\"]", "", text).lower()
 
 
 def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[DumpLine]:
-    """`columns` are for a dump with no header."""
+    """Yields a dump's rows, and joins those that a line break has split.
+
+    `columns` are for a dump with no header.
+    """
     lines = enumerate((line.rstrip("\r\n") for line in text), 1)
     first = list(islice(dropwhile(lambda pair: not pair[1].strip(), lines), _MAX_TITLE_LINES))
     layout, before = _layout([line for _, line in first], columns)
@@ -87,6 +91,8 @@ def read_rows(text: Iterable[str], columns: Sequence[str] = ()) -> Iterator[Dump
 
 
 class _Layout:
+    """A dump's columns and delimiter, and how to read a row by them."""
+
     def __init__(self, names: Sequence[str], delimiter: str, header: str = "") -> None:
         self.names = list(names)
         self.delimiter = delimiter
@@ -94,7 +100,10 @@ class _Layout:
         self.free = [names.index(name) for name in _FREE_TEXT if name in names]
 
     def split(self, text: str) -> list[str]:
-        """Only a spreadsheet quotes its fields, and none saves with sacct's own delimiter."""
+        """Splits text into fields.
+
+        Only a spreadsheet quotes its fields, and none saves with sacct's own delimiter.
+        """
         quoted = self.delimiter in (",", ";", "\t") or self.header.startswith('"')
         if quoted and len(self.delimiter) == 1 and '"' in text:
             try:
@@ -104,23 +113,30 @@ class _Layout:
         return text.split(self.delimiter)
 
     def is_short(self, text: str) -> bool:
+        """Whether the text has too few fields, and so may go on in the next line."""
         return len(self.split(text)) < len(self.names)
 
     def is_filler(self, line: str) -> bool:
-        """An empty row, a comment, or the header again where dumps were joined."""
+        """Whether a line is empty, a comment, or the header again where dumps were joined."""
         line = line.lstrip("\ufeff")
         blank = not line.replace(self.delimiter, "").strip(' \t"-')
         return blank or line == self.header or line.startswith("#")
 
     def may_end_a_row(self, line: str) -> bool:
-        """A row looks whole before its line break if nothing but typed text is to follow."""
+        """Whether a line may be the rest of the row before it.
+
+        A row looks whole before its line break if nothing but typed text is to follow.
+        """
         fields = self.split(line)
         typed = all(name in _FREE_TEXT for name in self.names[-len(fields) :])
         alone = len(fields) == 1 and self.names[-1] == "admincomment"
         return typed and not alone and not fields[0][:1].isdigit()
 
     def row(self, fields: list[str]) -> SlurmRow:
-        """Surplus fields belong to the columns that users type. Raises ValueError."""
+        """Makes a row of fields, or raises ValueError.
+
+        Surplus fields belong to the columns that users type, which may hold the delimiter.
+        """
         surplus = len(fields) - len(self.names)
         if surplus > 0 and not any(fields[-surplus:]):  # --parsable ends rows with the delimiter
             try:
@@ -168,7 +184,10 @@ def _drain(waiting: deque[Numbered], lines: Iterator[Numbered]) -> Iterator[Numb
 def _row_at(
     layout: _Layout, number: int, line: str, waiting: deque[Numbered], lines: Iterator[Numbered]
 ) -> DumpLine:
-    """A short line takes in the following ones, and gives them back if that makes no row."""
+    """Reads the row that starts at a line.
+
+    A short line takes in the following ones, and gives them back if that makes no row.
+    """
     taken: list[Numbered] = []
     text = line
     while layout.free and layout.is_short(text) and len(taken) < _MAX_LINES_A_ROW:

@@ -24,6 +24,8 @@ _COMPUTE_INSTANCE = re.compile(r"^gpu(\d+)/gi(\d+)/ci(\d+)/access (\d+)$", re.MU
 
 
 class Gres(Struct, frozen=True):
+    """One GPU or MIG instance in a node's GRES table."""
+
     type: str | None
     files: tuple[str, ...]
     """The card's device file, and for a MIG instance its two capability files."""
@@ -32,6 +34,7 @@ class Gres(Struct, frozen=True):
 
 
 def read_table(config: SlurmConfig, node: str, slurm_conf: str | None) -> list[Gres]:
+    """Reads a node's GRES table with `slurmd -G`. Raises SlurmError if it has no GPU."""
     env = {"SLURM_CONF": slurm_conf} if slurm_conf else {}
     text = run_slurm(config, "slurmd", "-G", "-N", node, timeout_s=15, env=env, with_stderr=True)
     if table := parse_table(text):
@@ -40,7 +43,10 @@ def read_table(config: SlurmConfig, node: str, slurm_conf: str | None) -> list[G
 
 
 def parse_table(text: str) -> list[Gres]:
-    """From `slurmd -G`, whose `Index=` is only the end of a file's name."""
+    """Parses the output of `slurmd -G` into the GRES table.
+
+    It goes by the order of the lines, since their `Index=` is only the end of a file's name.
+    """
     table: list[Gres] = []
     shares: dict[tuple[str, ...], dict[str, int]] = {}
     latest: dict[str, tuple[str, ...]] = {}
@@ -58,7 +64,10 @@ def parse_table(text: str) -> list[Gres]:
 
 
 def _entries(text: str) -> Iterator[tuple[str, str, int, tuple[str, ...]]]:
-    """With no AutoDetect, shards or MPS, a line is as in gres.conf and can be several GPUs."""
+    """Yields the name, type, count and files of each entry.
+
+    With no AutoDetect, shards or MPS, a line is as in gres.conf and can be several GPUs.
+    """
     for name, gres_type, count, listed in _LINE.findall(text):
         files = _files(listed)
         if name == "gpu" and int(count) == len(files):
@@ -92,6 +101,7 @@ def mig_minors() -> dict[int, tuple[int, int, int]]:
 def device_of(
     gres: Gres, devices: Sequence[Device], caps: Mapping[int, tuple[int, int, int]]
 ) -> Device | None:
+    """Finds the device that a GRES entry's files stand for, or None if that is not certain."""
     minors = [minor for file in gres.files if (minor := _minor(file)) is not None]
     on_card = [device for device in devices if [device.minor] == minors]
     cap_numbers = [int(match[1]) for file in gres.files if (match := _CAP.search(file))]

@@ -8,6 +8,8 @@ from jobgpu import JobgpuError
 
 
 class HookJob(Struct, frozen=True, kw_only=True):
+    """A job, as the environment of a prolog or an epilog describes it."""
+
     cluster: str
     job_id: int
     user: str | None = None
@@ -16,21 +18,22 @@ class HookJob(Struct, frozen=True, kw_only=True):
     partition: str | None = None
     sluid: str | None = None
     start: int | None = None
-    """From Slurm 23.02."""
+    """The run's start, which hooks are told from Slurm 23.02 on."""
     end: int | None = None
-    """In the prolog this is the time limit."""
+    """The run's end. In the prolog it is when the time limit runs out."""
     restart_count: int | None = None
     node_count: int | None = None
     gpu_numbers: tuple[int, ...] = ()
     """Positions in slurmd's list of devices, of one GRES type only."""
     gpu_uuids: tuple[str | None, ...] = ()
-    """For each of those, where Slurm knows it."""
+    """The UUID for each of those numbers, where Slurm knows it."""
     slurm_conf: str | None = None
     wants_profiling: bool = False
     wants_report: bool = True
 
 
 def job_in(env: Mapping[str, str]) -> HookJob:
+    """Reads the job from a hook's environment."""
     job_id = _number(env.get("SLURM_JOB_ID"))
     if job_id is None:
         raise JobgpuError("the hook was called without SLURM_JOB_ID")

@@ -11,7 +11,7 @@ _RANGE = re.compile(r"(\d{1,12})(?:-(\d{1,12}))?", re.ASCII)
 
 
 def expand(text: str) -> tuple[str, ...]:
-    """Raises ValueError for what is no host list."""
+    """Expands a host list into the names of its nodes. Raises ValueError for what is none."""
     entries = _ENTRY.findall(text)
     if ",".join(entries) != text:
         raise ValueError(f"{text[:60]!r} is no list of nodes")

@@ -21,13 +21,16 @@ _PER_DEVICE = re.compile(r"(\d{1,9})/\d+")
 
 
 class Granted(Struct, frozen=True):
+    """A device that the controller has given to a job, whole or in part."""
+
     number: int
     sharing: Sharing | None = None
     count: int = 1
-    """Of shards or MPS shares."""
+    """How many of its shards or MPS shares the job has."""
 
 
 def ask_granted(config: SlurmConfig, job_id: int, node: str, slurm_conf: str) -> list[Granted]:
+    """Asks the controller which devices a job has on a node."""
     ask = partial(run_slurm, config, timeout_s=_TIMEOUT_S, env={"SLURM_CONF": slurm_conf})
     text = ask("scontrol", "--details", "show", "job", str(job_id))
     if len(_JOB.findall(text)) > 1:
@@ -40,7 +43,10 @@ def ask_granted(config: SlurmConfig, job_id: int, node: str, slurm_conf: str) ->
 
 
 def parse_granted(text: str, node: str) -> list[Granted]:
-    """A job's name is printed as typed and can imitate any line, so repeats are refused."""
+    """Reads a job's devices on a node from scontrol's output.
+
+    A job's name is printed as typed and can imitate any line, so repeats are refused.
+    """
     details = _DETAILS.findall(text)
     if len(details) != 1 or len(_JOB.findall(text)) != 1:
         raise SlurmError("the controller's description of the job is ambiguous")

@@ -22,6 +22,8 @@ Amount = Annotated[float, Meta(ge=0)]
 
 
 class NodeStats(Struct, frozen=True, kw_only=True):
+    """One node's figures in a JS1 comment, under jobstats' names."""
+
     cpus: float | None = None
     total_time: float | None = None
     """CPU seconds."""
@@ -41,6 +43,8 @@ class Origin(Struct, frozen=True, kw_only=True):
 
 
 class JobStats(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The content of a JS1 comment."""
+
     nodes: dict[str, NodeStats]
     total_time: Amount
     """Wall seconds."""
@@ -49,10 +53,11 @@ class JobStats(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def decode(comment: str) -> JobStats | None:
-    """None for a comment that has no figures, and ValueError for a damaged one."""
+    """Reads a JS1 comment. Returns None if it has no figures, and raises ValueError if damaged."""
     if not comment.startswith(PREFIX) or comment in (NO_FIGURES, "JS1:Short"):
         return None
     try:
+        # 31 selects gzip's format. Unlike gzip.decompress, this can stop at a size.
         unzip = zlib.decompressobj(wbits=31)
         text = unzip.decompress(base64.b64decode(comment.removeprefix(PREFIX)), _MAX_JSON_BYTES)
         if not unzip.eof:
@@ -63,6 +68,7 @@ def decode(comment: str) -> JobStats | None:
 
 
 def encode(stats: JobStats | None) -> str:
+    """Writes a JS1 comment, which says `None` if there are no figures or they do not fit."""
     if stats is None:
         return NO_FIGURES
     packed = gzip.compress(msgspec.json.encode(stats), mtime=0)
@@ -71,6 +77,7 @@ def encode(stats: JobStats | None) -> str:
 
 
 def require_writable(config: SlurmConfig) -> None:
+    """Raises SlurmError if this Slurm is too old to store a JS1 comment intact."""
     version = re.search(r"(\d+)\.(\d+)", run_slurm(config, "sacctmgr", "--version"))
     if version and (int(version[1]), int(version[2])) < (23, 2):
         raise SlurmError(
@@ -80,7 +87,10 @@ def require_writable(config: SlurmConfig) -> None:
 
 
 def set_comment(config: SlurmConfig, cluster: str, label: str, comment: str) -> None:
-    """Changes the job's last run. An array task needs its label: its raw id may be the array's."""
+    """Sets the AdminComment of a job's last run.
+
+    An array task needs its label: its raw id may be the array's.
+    """
     where = ["where", f"JobID={label}", f"Cluster={cluster}"]
     arguments = ["--immediate", "modify", "job", *where, "set", f"AdminComment={comment}"]
     run_slurm(config, "sacctmgr", *arguments, timeout_s=config.timeout_s)

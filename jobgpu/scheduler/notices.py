@@ -22,7 +22,7 @@ class Tasks(Struct, frozen=True, kw_only=True):
 
 
 class Notice(Struct, frozen=True, kw_only=True):
-    """One call. Its bytes are kept as they came, so that it can be passed on unchanged."""
+    """One call of MailProg, with its bytes as they came so that it can be passed on."""
 
     at: float
     arguments: tuple[bytes, ...]
@@ -35,23 +35,28 @@ class Notice(Struct, frozen=True, kw_only=True):
 
     @property
     def is_end(self) -> bool:
+        """Whether this is Slurm's usual mail about a job that has ended or failed."""
         usual = len(self.arguments) == 3 and self.arguments[0] == b"-s"
         ended = self.value("JOB_MAIL_TYPE") in ("Ended", "Failed")
         return usual and ended and self.number("JOB_ID") is not None
 
     @property
     def subject(self) -> str:
+        """The subject that Slurm gave the mail."""
         return self.arguments[1].decode(errors="backslashreplace")
 
     @property
     def recipients(self) -> list[str]:
+        """The logins or addresses that Slurm named, each once."""
         names = re.split("[, ]", self.arguments[2].decode(errors="backslashreplace"))
         return list(dict.fromkeys(filter(None, names)))
 
     @property
     def whole_array(self) -> bool:
-        """Only the subject tells. An array's last task has the same variables, and an array whose
-        last task never started has no SLURM_ARRAY_* at all.
+        """Whether the mail is about a whole array, and not one task.
+
+        Only the subject tells. An array's last task has the same variables, and an array whose last
+        task never started has no SLURM_ARRAY_* at all.
         """
         return bool(_ARRAY_SUMMARY.match(self.subject))
 
@@ -62,17 +67,18 @@ class Notice(Struct, frozen=True, kw_only=True):
         return int(summary[1]) if summary else self.number("JOB_ID") or 0
 
     def value(self, name: str) -> str | None:
-        """Of the variable SLURM_`name`."""
+        """The text of the variable SLURM_`name`, or None if it is unset."""
         value = self.env.get(f"SLURM_{name}", b"").decode(errors="backslashreplace")
         return None if value in ("", "(null)") else value
 
     def number(self, name: str) -> int | None:
+        """The variable SLURM_`name` as a whole number, or None if it is not one."""
         value = self.value(name) or ""
         return int(value) if value.isdecimal() else None
 
 
 def tasks_of(config: SlurmConfig, notice: Notice) -> Tasks | None:
-    """MailProg's environment does not say whether the job had GPUs."""
+    """Asks the controller whether the job had GPUs, which MailProg's environment does not say."""
     fields = "jobid:10|,nodelist:1|,tres-alloc:1000|,tres-per-job:200|,tres-per-node:200"
     options = ["--noheader", "--states=all", "--array", f"--jobs={notice.job_id}"]
     try:

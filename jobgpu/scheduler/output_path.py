@@ -36,11 +36,11 @@ class Launch(Struct, frozen=True, kw_only=True):
     array_job_id: int | None = None
     array_task_id: int | None = None
     sluid: str | None = None
-    """Hooks get it from 25.11, the release that also changed how patterns are expanded."""
+    """The job's SLUID. Hooks get it from 25.11, which also changed how patterns are expanded."""
 
 
 def launch_in(env: Mapping[str, str]) -> Launch:
-    """From an epilog's environment. Raises KeyError or ValueError if it is not one."""
+    """Reads a launch from an epilog's environment, or raises KeyError or ValueError."""
     return Launch(
         job_id=int(env["SLURM_JOB_ID"]),
         uid=int(env["SLURM_JOB_UID"]),
@@ -53,7 +53,10 @@ def launch_in(env: Mapping[str, str]) -> Launch:
 
 
 def ask_launch(config: SlurmConfig, job_id: int, user: str, timeout_s: float) -> Launch | None:
-    """The controller's view, which after a requeue is of the next run. None once it forgets."""
+    """Asks the controller how a job was launched, or returns None once it has forgotten.
+
+    After a requeue its answer is of the next run.
+    """
     fields = {field: field for field in _FIELDS}
     rows = queue_rows(config, fields, f"--jobs={job_id}", timeout_s=timeout_s)
     return next((_launch(row, user) for row in rows if row["jobid"] == str(job_id)), None)
@@ -77,7 +80,7 @@ def _launch(row: SlurmRow, user: str) -> Launch:
 
 
 def output_path(launch: Launch, node: str, hostname: str) -> str | None:
-    """The file that slurmstepd opened. None if there is none, or if it takes an unknown name."""
+    """Works out the file that slurmstepd opened. None if there is none, or its name is unknown."""
     pattern = launch.pattern
     if pattern is None:
         if not launch.batch:
@@ -97,7 +100,7 @@ def output_path(launch: Launch, node: str, hostname: str) -> str | None:
 
 
 def _values(launch: Launch, node: str) -> dict[str, int | str]:
-    """For the batch script, or else for the first task of the first step."""
+    """What each wildcard stands for in the batch script, or else in the first step's first task."""
     task = NO_TASK if launch.array_task_id is None else launch.array_task_id
     values: dict[str, int | str] = {
         "A": launch.job_id if launch.array_job_id is None else launch.array_job_id,

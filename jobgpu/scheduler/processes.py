@@ -19,17 +19,22 @@ _MAX_ANCESTORS = 64
 
 
 class Owner(Struct, frozen=True, kw_only=True):
+    """Whose a process is: its user's, and its job's where that can be told."""
+
     uid: int
     job: str | None = None
     """A job's id or SLUID."""
     ancestors: tuple[int, ...] = ()
-    """From the process itself upwards, where its cgroup did not tell."""
+    """The process and its ancestors, upwards. Empty where its cgroup named the job."""
     service: bool = False
     """It sits on the card on behalf of others."""
 
 
 def owner_of(pid: int, proc: Path = PROC) -> Owner | None:
-    """None for a process that is gone, or that the driver numbers in another namespace."""
+    """Traces a process to its user and its job.
+
+    Returns None for a process that is gone, or that the driver numbers in another namespace.
+    """
     try:
         status = _status(proc, pid)
         uid, service = int(status["Uid"].split()[0]), status["Name"] in _SERVICES

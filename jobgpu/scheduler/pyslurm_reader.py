@@ -10,6 +10,7 @@ from typing import Any
 
 
 def main(cluster: str, *job_ids: str) -> None:
+    """Prints the ended runs of these jobs as JSON. An empty cluster is the local one."""
     import pyslurm
 
     wanted = pyslurm.db.JobFilter(ids=list(map(int, job_ids)), clusters=cluster.split() or None)

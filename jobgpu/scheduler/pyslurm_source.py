@@ -19,10 +19,11 @@ _READER = Path(__file__).with_name("pyslurm_reader.py")
 
 
 class PyslurmFailed(SlurmError):
-    pass
+    """pyslurm crashed, hung or gave an answer that cannot be read."""
 
 
 def is_installed() -> bool:
+    """Whether pyslurm is installed, found out without importing it."""
     return find_spec("pyslurm") is not None
 
 
@@ -37,9 +38,11 @@ class Pyslurm:
         self.sacct = Sacct(config, cluster)
 
     def ended(self, since: float, until: float) -> list[Accounted]:
+        """Asks sacct for the runs that ended between two times: pyslurm cannot select by end."""
         return self.sacct.ended(since, until)
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        """Lists these jobs' runs with sacct, and completes them through pyslurm where it can."""
         listed = self.sacct.runs_of(job_ids, steps=False)
         if not steps or not listed:
             return listed
@@ -57,7 +60,7 @@ class Pyslurm:
         return jobs + (self.sacct.runs_of(sorted(rest)) if rest else [])
 
     def ended_runs(self, job_ids: Sequence[int]) -> list[Run]:
-        """pyslurm's word alone. `reconciled` says that all the steps have ended."""
+        """Asks pyslurm alone for ended runs. Here `reconciled` means that all steps ended."""
         # -P keeps this folder, whose module names are common words, off the import path.
         command = [sys.executable, "-P", str(_READER), self.sacct.cluster or ""]
         try:

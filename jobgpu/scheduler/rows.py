@@ -34,14 +34,17 @@ class Accounted(Struct, frozen=True, kw_only=True):
 
     @property
     def has_gpus(self) -> bool:
+        """Whether the run had any GPU, whole or shared."""
         return bool(self.run.gpus or self.shared_units)
 
 
 def name_of(row: SlurmRow) -> PrintedJob:
+    """The id of the job or step that a row is about."""
     return read_job_id(row["jobid"] if "jobid" in row else row["jobidraw"])
 
 
 def state_of(text: str) -> str | None:
+    """The state in Slurm's first word: `CANCELLED by 0` gives `CANCELLED`. Raises ValueError."""
     match = _STATE.fullmatch(text.upper())
     if text and not match:
         raise ValueError(f"{text[:40]!r} is no job state")
@@ -49,11 +52,12 @@ def state_of(text: str) -> str | None:
 
 
 def is_interactive(submit_line: str) -> bool | None:
+    """Whether a job came from srun or salloc and not from sbatch. None if that is unknown."""
     return _SUBMITTERS.get(submit_line.partition(" ")[0].rpartition("/")[2])
 
 
 def accounted(row: SlurmRow, cluster: str, zone: tzinfo | None = None) -> Accounted | None:
-    """Of a job's row. None if the job never held an allocation. Raises ValueError."""
+    """Turns a job's row into a run, or None if it never held an allocation. Raises ValueError."""
     # If a job ends before slurmdbd has heard of its start, a stub stands in for a few seconds.
     stub = (row.get("jobname"), row.get("timelimitraw")) == ("allocation", "")
     if stub:
@@ -111,7 +115,10 @@ def accounted(row: SlurmRow, cluster: str, zone: tzinfo | None = None) -> Accoun
 
 
 def with_step(job: Accounted, step: SlurmRow) -> Accounted:
-    """Only steps know the memory in use. The job's peak is that of its largest step."""
+    """Adds what a step's row tells to its job.
+
+    Only steps know the memory in use. The job's peak is that of its largest step.
+    """
     total = count(parse_tres(step.get("tresusageintot", "")).get("mem", ""))
     largest_task = count(step.get("maxrss", "")) or 0
     peak = total or largest_task * (count(step.get("ntasks", "")) or 1)
@@ -125,6 +132,7 @@ def with_step(job: Accounted, step: SlurmRow) -> Accounted:
 
 
 def is_step_of(job: Accounted, step: SlurmRow) -> bool:
+    """Whether a step's row belongs to this job."""
     number = read_job_id(step.get("jobidraw") or step["jobid"]).job_id
     return number in (job.run.job_id, job.run.het_job_id)
 
@@ -162,7 +170,7 @@ def _time_limit_s(row: SlurmRow) -> float | None:
 
 
 def _cpu_time_s(row: SlurmRow) -> float | None:
-    """`sacct -X` prints 0 for every job, so 0 is unknown."""
+    """The CPU time used, or None: `sacct -X` prints 0 for every job, so 0 is unknown."""
     names = ("totalcpu",) if "totalcpu" in row else ("usercpu", "systemcpu")
     return sum(duration_s(row.get(name, "")) or 0.0 for name in names) or None
 
@@ -170,7 +178,7 @@ def _cpu_time_s(row: SlurmRow) -> float | None:
 def _memory_bytes(
     row: SlurmRow, tres: dict[str, str], node_count: int | None, cpus: int | None
 ) -> int | None:
-    """Before 21.08 a request is for each node (`64Gn`) or each CPU (`4Gc`)."""
+    """The job's host memory. Before 21.08 it is asked for by node (`64Gn`) or CPU (`4Gc`)."""
     if allocated := allocated_bytes(tres.get("mem", "")):
         return allocated
     request = row.get("reqmem", "")

@@ -23,21 +23,23 @@ EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
 
 class NoAccounting(SlurmError):
-    pass
+    """This Slurm has no slurmdbd, so sacct has nothing to tell."""
 
 
 class Sacct:
-    """`cluster` is None for the local one."""
+    """Asks sacct about one cluster's jobs. `cluster` is None for the local one."""
 
     def __init__(self, config: SlurmConfig, cluster: str | None = None) -> None:
         self.config = config
         self.cluster = cluster
 
     def ended(self, since: float, until: float) -> list[Accounted]:
+        """Asks for the runs that ended between two times, without their steps."""
         window = (f"--starttime=uts{since:.0f}", f"--endtime=uts{until:.0f}")
         return self._ask("--allocations", f"--state={_ENDED}", *window)
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
+        """Asks for every run that has one of these raw ids."""
         jobs = f"--jobs={','.join(map(str, job_ids))}"
         found = self._ask(jobs) if steps else self._ask(jobs, "--allocations")
         # An array's or het job's own id brings all of its parts.
@@ -45,6 +47,7 @@ class Sacct:
         return [job for job in found if job.run.job_id in wanted]
 
     def rows(self, *options: str) -> list[SlurmRow]:
+        """Runs sacct with these options, and returns the rows of jobs and steps as text."""
         delimiter = new_delimiter()
         arguments = [
             *("--allusers", "--duplicates", "--noheader", "--noconvert", "--parsable"),
@@ -80,17 +83,20 @@ class Sacct:
 
 
 def report_unreadable(command: str, row: SlurmRow, error: ValueError) -> None:
-    """One odd row must not hold up all the others."""
+    """Logs that a row is left out, since one odd row must not hold up all the others."""
     logging.getLogger(__name__).warning("%s: job %r is left out: %s", command, row["jobid"], error)
 
 
 def new_delimiter() -> str:
-    """Slurm escapes nothing, so only a delimiter that no user can foresee keeps columns apart."""
+    """Makes a random delimiter for one call of sacct or squeue.
+
+    Slurm escapes nothing, so only a delimiter that no user can foresee keeps columns apart.
+    """
     return f"<{secrets.token_hex(6)}>"
 
 
 def split_rows(text: str, delimiter: str, columns: Sequence[str]) -> Iterator[SlurmRow]:
-    """Of output in which every field, the last too, is followed by the delimiter."""
+    """Splits output into rows, where every field, the last too, ends with the delimiter."""
     fields = text.split(delimiter)[:-1]
     if len(fields) % len(columns):
         raise SlurmError(f"Slurm's answer does not have the {len(columns)} columns asked for")

@@ -13,6 +13,7 @@ _REQUEST = re.compile(r"gres[:/](gpu|shard|mps)(?::([^:=,]+))??(?:[:=](\d+))?")
 
 
 def parse_tres(text: str) -> dict[str, str]:
+    """Splits a TRES list into amounts by lower-case name. Raises ValueError."""
     if is_nothing(text):
         return {}
     pairs = [part.strip().partition("=") for part in _BETWEEN_PAIRS.split(text)]
@@ -22,7 +23,7 @@ def parse_tres(text: str) -> dict[str, str]:
 
 
 def gres_by_type(tres: dict[str, str], name: str = "gpu") -> dict[str, int]:
-    """The total includes the typed counts. What is left of it has the type ''."""
+    """Counts one GRES by type. What the total has beyond the typed counts gets the type ''."""
     prefix = f"gres/{name}:"
     found = {
         key.removeprefix(prefix): count(amount) or 0
@@ -36,13 +37,13 @@ def gres_by_type(tres: dict[str, str], name: str = "gpu") -> dict[str, int]:
 
 
 def shared_units(tres: dict[str, str]) -> dict[str, int]:
-    """The shards and MPS shares."""
+    """Counts the shards and the MPS shares in a TRES list."""
     units = {name: sum(gres_by_type(tres, name).values()) for name in SHARED}
     return {name: number for name, number in units.items() if number}
 
 
 def requested_tres(text: str, times: int) -> dict[str, str]:
-    """From a request such as `gres:gpu:a100:2` or `gres/gpu=2`, made for each of `times` nodes."""
+    """Turns a request such as `gres:gpu:a100:2` or `gres/gpu=2`, on `times` nodes, into TRES."""
     amounts: Counter[str] = Counter()
     for match in filter(None, map(_REQUEST.fullmatch, text.split(","))):
         name, kind, number = match.groups()

@@ -14,11 +14,12 @@ _LARGEST = 1 << 62
 
 
 def is_nothing(text: str) -> bool:
+    """Whether the text is one of Slurm's ways to say that there is no value."""
     return text.lower() in _NOTHING
 
 
 def count(text: str) -> int | None:
-    """Without --noconvert, sacct prints 2048 CPUs as `2K`."""
+    """Reads a number that may have a unit: without --noconvert, sacct prints 2048 CPUs as `2K`."""
     if is_nothing(text):
         return None
     match = _SIZE.fullmatch(text)
@@ -30,12 +31,12 @@ def count(text: str) -> int | None:
 
 
 def allocated_bytes(text: str) -> int | None:
-    """Memory that was asked for or given. With no unit it is in MiB, and 0 is unset."""
+    """Reads memory that was asked for or given. With no unit it is in MiB, and 0 is unset."""
     return count(re.sub(r"(?<=\d)(?=[nc?]?$)", "M", text)) or None
 
 
 def duration_s(text: str) -> float | None:
-    """`[days-][hours:]minutes:seconds[.fraction]`."""
+    """Reads a duration in the form `[days-][hours:]minutes:seconds[.fraction]`."""
     if is_nothing(text):
         return None
     match = _DURATION.fullmatch(text)
@@ -46,7 +47,7 @@ def duration_s(text: str) -> float | None:
 
 
 def moment(text: str, zone: tzinfo | None = None) -> float | None:
-    """Seconds since 1970, or a date and time. One with no offset is in `zone`, or in local time."""
+    """Reads seconds since 1970, or a date and time, by default in `zone` or else local time."""
     if is_nothing(text):
         return None
     if ":" not in text and epoch_seconds(text) is None:  # a spreadsheet has dropped the time of day

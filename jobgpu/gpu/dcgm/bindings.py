@@ -23,11 +23,13 @@ class Bindings(NamedTuple):
 
 
 def find_bindings(config: DcgmConfig) -> str | None:
+    """The folder that has DCGM's Python bindings, or None if they are not installed."""
     folders = (config.bindings_dir,) if config.bindings_dir else USUAL_FOLDERS
     return next((folder for folder in folders if os.path.isfile(f"{folder}/dcgm_agent.py")), None)
 
 
 def load_bindings(config: DcgmConfig) -> Bindings:
+    """Imports the bindings and loads DCGM's library, once in a process. Raises SourceError."""
     folder = find_bindings(config)
     if folder is None:
         places = config.bindings_dir or " or ".join(USUAL_FOLDERS)

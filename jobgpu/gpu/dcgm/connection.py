@@ -40,18 +40,21 @@ _AS_BYTES = struct.Struct("4xIIHhi12x4096s")
 
 
 class EngineError(SourceError):
+    """A call to the host engine failed, with one of DCGM's statuses."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
     @property
     def lost(self) -> bool:
+        """Whether the engine did not answer, as opposed to refusing."""
         return self.status in (TIMEOUT, DISCONNECTED)
 
 
 @contextlib.contextmanager
 def refusal_ignored() -> Iterator[None]:
-    """Go on if the engine says no, but not if it says nothing."""
+    """Goes on past a call that the engine refuses, but not past one that it does not answer."""
     try:
         yield
     except EngineError as error:
@@ -60,15 +63,17 @@ def refusal_ignored() -> Iterator[None]:
 
 
 class FieldValue(NamedTuple):
+    """One sample of one field of one entity."""
+
     entity: Entity
     field: int
     at_s: float
     value: float
-    """Perhaps a blank."""
+    """The sample, which may be one of DCGM's blanks."""
 
 
 class Connection:
-    """Not persistent: its groups and watches go when it does, however the process ends."""
+    """A connection whose groups and watches go when it does, however the process ends."""
 
     def __init__(self, config: DcgmConfig) -> None:
         endpoint = config.endpoint()
@@ -83,6 +88,7 @@ class Connection:
         self._field_groups: dict[tuple[int, ...], Any] = {}
 
     def call(self, function: str, *arguments: object) -> Any:
+        """Calls a function of `dcgm_agent` with this connection's handle. Raises EngineError."""
         return self._invoke(function, self._handle, *arguments)
 
     def _invoke(self, function: str, *arguments: object) -> Any:
@@ -92,20 +98,25 @@ class Connection:
             raise EngineError(f"{function}: {error}", error.value) from None
 
     def close(self) -> None:
+        """Disconnects, whether or not the engine still answers."""
         with contextlib.suppress(EngineError):
             self.call("dcgmDisconnect")
 
     def create_group(self, name: str) -> int:
+        """Makes an empty group of entities in the engine, and returns its id."""
         return int(self.call("dcgmGroupCreate", _EMPTY_GROUP, name).value)
 
     def on_group(self, function: str, group: int, *arguments: object) -> Any:
+        """Calls a function whose first argument after the handle is a group."""
         return self.call(function, ctypes.c_void_p(group), *arguments)
 
     def watch(self, group: int, fields: tuple[int, ...], keep_s: float) -> None:
+        """Has the engine sample a group's fields each second, and keep the samples for a time."""
         interval_us = round(INTERVAL_S * 1e6)
         self.on_group("dcgmWatchFields", group, self._field_group(fields), interval_us, keep_s, 0)
 
     def unwatch(self, group: int, fields: tuple[int, ...]) -> None:
+        """Has the engine stop sampling a group's fields."""
         self.on_group("dcgmUnwatchFields", group, self._field_group(fields))
 
     def _field_group(self, fields: tuple[int, ...]) -> Any:
@@ -115,7 +126,7 @@ class Connection:
         return self._field_groups[fields]
 
     def latest(self, entities: Sequence[Entity], fields: Sequence[int]) -> Iterator[FieldValue]:
-        """The newest sample of each watched field that has one."""
+        """Fetches the newest sample of each watched field that has one."""
         for values in self._values(entities, fields, 0):
             both = zip(_AS_INTEGER.iter_unpack(values), _AS_DOUBLE.iter_unpack(values), strict=True)
             for (kind, number, field, form, status, at_us, integer), (double,) in both:
@@ -126,7 +137,10 @@ class Connection:
     def live(
         self, entities: Sequence[Entity], fields: Sequence[int]
     ) -> dict[Entity, dict[int, Any]]:
-        """Ask the driver now. Blanks are left out. A profiling field would crash DCGM 4."""
+        """Reads fields from the driver, past the engine's cache, and leaves out blanks.
+
+        A profiling field would crash DCGM 4.
+        """
         found: dict[Entity, dict[int, Any]] = {entity: {} for entity in entities}
         for values in self._values(entities, fields, _LIVE):
             for kind, number, field, form, status, raw in _AS_BYTES.iter_unpack(values):
@@ -142,7 +156,10 @@ class Connection:
             yield self.call("dcgmEntitiesGetLatestValues", some, fields, flags)
 
     def since(self, group: int, fields: tuple[int, ...], since_s: float) -> list[FieldValue]:
-        """Oldest first. It costs as much for each entity and field as `latest` does for all."""
+        """Fetches a group's samples since a time, oldest first.
+
+        It costs as much for each entity and field as `latest` does for all.
+        """
         samples = []
 
         def take(kind: int, number: int, values: Any, count: int, _: object) -> int:

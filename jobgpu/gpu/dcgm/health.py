@@ -21,12 +21,13 @@ _SYSTEMS: dict[HealthCheck, int] = {
 }
 _INTERVAL_US = 10_000_000
 _KEEP_S = 600.0
+# DCGM_HEALTH_RESULT_FAIL, and DCGM_FR_XID_ERROR.
 _FAILURE = 20
 _XID_ERROR = 101
 
 
 class Health:
-    """One group for all cards, as a check costs the same for one as for eight.
+    """Watches the cards' health in one group, as a check costs the same for one as for eight.
 
     DCGM has no call that ends a health watch. It lasts as long as the connection.
     """
@@ -40,6 +41,7 @@ class Health:
 
     @property
     def watching(self) -> bool:
+        """Whether a health watch was ever set up on this connection."""
         return self._group is not None
 
     def follow(self, cards: dict[str, Entity], now_s: float) -> None:
@@ -68,12 +70,17 @@ class Health:
             )
 
     def close(self) -> None:
+        """Destroys the group of cards. The watch itself ends only with the connection."""
         if self._group is not None:
             with refusal_ignored():
                 self._connection.on_group("dcgmGroupDestroy", self._group)
 
     def counters(self, cards: Collection[Entity]) -> dict[Entity, dict[str, float]]:
-        """From the driver and not the cache, so that no energy is lost at either end of a run."""
+        """Reads the cards' running totals, such as energy and memory errors.
+
+        They come from the driver and not the cache, so that no energy is lost at either end of a
+        run.
+        """
         totals: dict[Entity, dict[str, float]] = {card: {} for card in cards}
         with refusal_ignored():
             for card, values in self._connection.live(list(cards), list(fields.COUNTER_OF)).items():

@@ -11,7 +11,11 @@ _LEAST_COVERAGE = 0.9
 
 
 def start_record(connection: Connection, notes: Notes, name: str, group: int) -> bool:
-    """False if there is no record of ours: the name is taken, or the disk too full for the note."""
+    """Has the engine start a job record for a group.
+
+    Returns False if there is no record of ours: the name is taken, or the disk too full for the
+    note.
+    """
     try:
         notes.add(name)
         connection.on_group("dcgmJobStartStats", group, name)
@@ -26,7 +30,10 @@ def start_record(connection: Connection, notes: Notes, name: str, group: int) ->
 
 
 def stop_record(connection: Connection, name: str) -> dict[Entity, dict[str, float]]:
-    """The valid stats of each whole GPU. They are worked out now, so the group must still exist."""
+    """Stops a job record, and returns the valid stats of each whole GPU.
+
+    They are worked out now, so the group must still exist.
+    """
     with refusal_ignored():
         connection.call("dcgmJobStopStats", name)
         info = connection.call("dcgmJobGetStats", name)
@@ -35,13 +42,14 @@ def stop_record(connection: Connection, name: str) -> dict[Entity, dict[str, flo
 
 
 def remove_record(connection: Connection, notes: Notes, name: str) -> None:
+    """Removes a job record from the engine, and our note of it."""
     with refusal_ignored():  # a restarted engine has never heard of it
         connection.call("dcgmJobRemove", name)
     notes.drop(name)
 
 
 def valid_stats(usage: Any) -> dict[str, float]:
-    """Nothing, unless the samples span the job.
+    """Picks the believable figures from one GPU's job stats: none, unless the samples span the job.
 
     DCGM summarises what its cache still holds without saying how much that is, and gives 0 % for
     no samples at all. But energy over mean power tells the span.

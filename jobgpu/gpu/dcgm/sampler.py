@@ -25,27 +25,31 @@ _HISTORIES_A_READ = 2
 
 @dataclass
 class _Series:
+    """How far the samples of one entity have been read."""
+
     first_valid_s: float
-    """A profiling sample is a mean since the one before, which may be an earlier job's."""
+    """Earlier profiling samples are ignored: each is a mean that may reach into an earlier job."""
     activity_seen_s: float
     read_s: float
 
 
 class Sampler:
+    """Reads the watched entities, and remembers how far each has been read."""
+
     def __init__(self, connection: Connection, watches: Watches) -> None:
         self._connection = connection
         self._watches = watches
         self._series: dict[Entity, _Series] = {}
 
     def follow(self, now_s: float) -> None:
-        """Call when the watched entities have changed."""
+        """Starts tracking newly watched entities, and forgets those that are no longer watched."""
         self._series = {
             entity: self._series.get(entity) or _Series(now_s + INTERVAL_S / 2, now_s, now_s)
             for entity in self._watches.of
         }
 
     def read(self, entities: Collection[Entity], now_s: float) -> dict[Entity, Reading]:
-        """An entity whose samples have stopped coming is left out."""
+        """Makes a reading for each entity. One whose samples have stopped coming is left out."""
         readings = {}
         histories: dict[int, list[FieldValue]] = {}
         for entity, samples in self._fresh_samples(entities, now_s).items():
@@ -114,7 +118,10 @@ def _reading(samples: list[FieldValue], watch: Watch, series: _Series, paused: b
 
 
 def weighted_mean(samples: Sequence[FieldValue], since_s: float) -> float | None:
-    """Each sample stands for the time since the one before: another watcher can change the pace."""
+    """The mean of the samples after a time, each weighted by the time since the one before.
+
+    They need not be evenly spaced, since another watcher can change the pace.
+    """
     total = measured_s = 0.0
     for sample in samples:
         window_s = sample.at_s - since_s

@@ -26,7 +26,7 @@ _PROMPT_S = 2.0
 
 @dataclass(frozen=True, eq=False)
 class WatchedRun:
-    """Compared by identity, as a requeued job comes back under the same name."""
+    """A run that is to be watched, compared by identity: a requeued job returns under its name."""
 
     name: str
     uuids: tuple[str, ...]
@@ -43,8 +43,10 @@ class _Started:
 
 
 class Session:
+    """One connection to the engine, with its groups, watches and job records."""
+
     def __init__(self, config: DcgmConfig, notes: Notes, clock: Callable[[], float]) -> None:
-        """The clock is the wall clock, which the engine stamps its samples with."""
+        """Connects. The clock must be the wall clock, which the engine stamps its samples with."""
         self._clock = clock
         self._connection = connection = Connection(config)
         self._notes = notes
@@ -61,10 +63,12 @@ class Session:
         self._paused: bool | None = None if notes.paused else False
 
     def devices(self) -> list[Device]:
+        """Lists the cards and MIG instances that the engine knows now."""
         places = read_places(self._connection, read_instances(self._connection))
         return [place.device for place in places.values()]
 
     def follow(self, runs: Mapping[str, WatchedRun], paused: bool) -> None:
+        """Starts and ends watches until the engine has just these runs, and sets the pause."""
         while self._leftovers:
             job_stats.remove_record(self._connection, self._notes, self._leftovers.pop())
         self._set_paused(paused)
@@ -78,6 +82,7 @@ class Session:
             self._refresh()
 
     def read(self, uuids: Sequence[str], counters: bool) -> dict[str, Reading]:
+        """Reads those of the devices that are watched, with their counters and health if asked."""
         places = {uuid: self._places[uuid] for uuid in uuids if uuid in self._places}
         by_entity = self._sampler.read({place.entity for place in places.values()}, self._clock())
         readings = {
@@ -98,6 +103,7 @@ class Session:
         return readings
 
     def stop(self, run: WatchedRun) -> dict[str, dict[str, float]]:
+        """Ends a run's watch, and returns its job stats by UUID if they cover it from its start."""
         started = self._started.get(run)
         if started is None:
             return {}
@@ -109,10 +115,11 @@ class Session:
 
     @property
     def spent(self) -> bool:
-        """It has no runs, but still holds watches that only disconnecting can end."""
+        """Whether it has no runs, but still holds watches that only disconnecting can end."""
         return not self._started and self._health.watching
 
     def close(self) -> None:
+        """Removes all runs from the engine as far as it answers, and disconnects."""
         with contextlib.suppress(EngineError):
             for run in list(self._started):
                 self._end(run)
@@ -120,7 +127,10 @@ class Session:
         self.abandon()
 
     def abandon(self) -> None:
-        """The engine drops all but the job records and a pause, and those are in the notes."""
+        """Disconnects without tidying up.
+
+        The engine drops all but the job records and a pause, and those are in the notes.
+        """
         self._connection.close()
 
     def _due(self, runs: Mapping[str, WatchedRun]) -> list[WatchedRun]:
@@ -138,7 +148,10 @@ class Session:
         self._known = read_places(self._connection, self._instances)
 
     def _end_moved(self) -> None:
-        """Making or destroying one instance renumbers the others on its card."""
+        """Ends the watches of runs whose devices have new ids, so that they are started again.
+
+        Making or destroying one instance renumbers the others on its card.
+        """
         for run, started in list(self._started.items()):
             now = {uuid: self._known[uuid].entity for uuid in run.uuids if uuid in self._known}
             if now != {uuid: place.entity for uuid, place in started.places.items()}:

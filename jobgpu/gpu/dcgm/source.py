@@ -23,8 +23,9 @@ _INHERITED_PAUSE_S = 3.0
 
 
 class DcgmSource:
-    """`start`, `read` and `devices` raise SourceError while the engine is absent or frozen.
+    """The source that reads through a DCGM host engine, and reconnects by itself.
 
+    `start`, `read` and `devices` raise SourceError while the engine is absent or frozen.
     A run whose start failed stays wanted until it is stopped. The caller's thread only replaces
     `_runs` and `_paused_until_s`, and only the worker's touches the session.
     """
@@ -40,9 +41,11 @@ class DcgmSource:
         self._worker = Worker(self._keep_up, DEADLINE_S)
 
     def devices(self) -> list[Device]:
+        """Lists the cards and MIG instances that the engine knows now."""
         return self._call(Session.devices)
 
     def start(self, run_name: str, devices: Sequence[Device]) -> None:
+        """Adds a run to those that are wanted, and has the engine watch its devices."""
         uuids = tuple(device.uuid for device in devices if device.uuid)
         if not uuids:
             return
@@ -52,6 +55,8 @@ class DcgmSource:
         self._call(self._follow)
 
     def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:
+        """Brings the engine into line with the wanted runs, and reads the devices."""
+
         def follow_and_read(session: Session) -> dict[str, Reading]:
             self._follow(session)
             return session.read(uuids, counters)
@@ -59,6 +64,7 @@ class DcgmSource:
         return self._call(follow_and_read)
 
     def stop(self, run_name: str) -> dict[str, dict[str, float]]:
+        """Stops watching a run, and returns its job stats by UUID: none if the engine is away."""
         run = self._runs.get(run_name)
         if run is None:
             return {}
@@ -78,11 +84,13 @@ class DcgmSource:
             self._worker.keep_up_soon()
 
     def pause_profiling(self, paused: bool) -> None:
+        """Pauses or resumes the engine's profiling, now or as soon as it answers."""
         self._paused_until_s = float("inf") if paused else 0.0
         with contextlib.suppress(SourceError):
             self._call(self._follow)
 
     def close(self) -> None:
+        """Removes all that is ours from the engine, and ends the worker's thread."""
         if self._closed:
             return
         self._closed = True

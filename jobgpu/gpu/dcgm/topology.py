@@ -31,7 +31,7 @@ class Place(Struct, frozen=True):
 
     device: Device
     entity: Entity
-    """For MIG the GPU instance, since a compute instance has no DRAM activity."""
+    """What is sampled: for MIG the GPU instance, as a compute instance has no DRAM activity."""
     card: Entity
 
 
@@ -46,13 +46,14 @@ class Instance(NamedTuple):
 
 
 def read_instances(connection: Connection) -> tuple[Instance, ...]:
+    """Asks the engine for the GPU instances and compute instances of all cards."""
     hierarchy = connection.call("dcgmGetGpuInstanceHierarchy")
     rows = memoryview(hierarchy.entityList).cast("B")[: hierarchy.count * _HIERARCHY_ROW.size]
     return tuple(Instance(row[:2], row[2:4], *row[4:]) for row in _HIERARCHY_ROW.iter_unpack(rows))
 
 
 def read_places(connection: Connection, instances: tuple[Instance, ...]) -> dict[str, Place]:
-    """Every card and every compute instance, by UUID."""
+    """Asks the engine for every card and every compute instance, by UUID."""
     cards = [(GPU, number) for number in connection.call("dcgmGetAllSupportedDevices")]
     card_fields = _CARD_FIELDS + ((fields.CARD_SLICES, fields.MIG_ATTRIBUTES) if instances else ())
     facts = connection.live(cards, card_fields)
@@ -118,7 +119,7 @@ def _memory_bytes(facts: dict[int, Any]) -> int | None:
 
 
 def _sm_counts(attributes: bytes | None) -> dict[tuple[int, int], int]:
-    """By NVML's ids of the GPU instance and the compute instance."""
+    """The number of SMs, by NVML's ids of the GPU instance and the compute instance."""
     if attributes is None:
         return {}
     (count, *_), *rows = _MIG_ATTRIBUTES.iter_unpack(attributes)

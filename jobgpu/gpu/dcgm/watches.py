@@ -28,6 +28,8 @@ _REASONS = {
 
 @dataclass
 class Watch:
+    """What the engine samples for one group."""
+
     group: int
     whole_gpus: bool
     has_gpm: bool
@@ -37,10 +39,13 @@ class Watch:
 
     @property
     def plain(self) -> tuple[int, ...]:
+        """The fields to read that need no profiling counters."""
         return fields.GPU_PLAIN if self.whole_gpus else fields.MIG_PLAIN
 
 
 class Watches:
+    """The watches of all runs. `of` has the one that covers each entity."""
+
     def __init__(self, connection: Connection, config: DcgmConfig) -> None:
         self._connection = connection
         self._config = config
@@ -50,10 +55,12 @@ class Watches:
         self.paused = False
 
     def add(self, group: int, places: Sequence[Place]) -> None:
+        """Takes in a run's group, and watches it unless other groups cover all its devices."""
         self._members[group] = places
         self._cover()
 
     def remove(self, group: int) -> None:
+        """Ends a group's watch, and has another group take over the devices that they shared."""
         places = self._members.pop(group, ())
         if watch := self._carried.pop(group, None):
             for watched in filter(None, (watch.profiling, self._plain_fields(watch))):
@@ -64,7 +71,10 @@ class Watches:
             self._cover()
 
     def retry_profiling(self) -> None:
-        """The counters may have been paused, or in a profiler's hands, when a run started."""
+        """Asks again for the profiling fields that were refused for a passing reason.
+
+        The counters may have been paused, or in a profiler's hands, when a run started.
+        """
         for watch in self._carried.values():
             if watch.refused in (PAUSED, SOURCE_FAILED):
                 self._watch_profiling(watch)
@@ -96,7 +106,11 @@ class Watches:
         return (*watch.plain, fields.ENERGY, *accounting)
 
     def _watch_profiling(self, watch: Watch) -> None:
-        """Apart from the plain fields, because a refusal takes back every field in the call."""
+        """Watches all profiling fields, or else the core ones, or else notes why not.
+
+        They are asked for apart from the plain fields, because a refusal takes back every field in
+        the call.
+        """
         if self.paused and not watch.has_gpm:
             watch.refused = PAUSED
             return

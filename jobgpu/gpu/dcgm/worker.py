@@ -26,7 +26,10 @@ class Worker:
         threading.Thread(target=self._serve, name="dcgm", daemon=True).start()
 
     def call(self, work: Callable[[], T]) -> T:
-        """Waits out the deadline once. After that it fails at once, until the engine answers."""
+        """Runs work on the thread and returns its result, or raises SourceError at the deadline.
+
+        After one missed deadline it fails at once, until the engine answers.
+        """
         if self._latest is not None and not self._latest.done():
             raise SourceError("the DCGM host engine does not answer")
         future: Future[T] = Future()
@@ -38,6 +41,7 @@ class Worker:
             raise SourceError("the DCGM host engine does not answer") from None
 
     def keep_up_soon(self) -> None:
+        """Has the thread do its upkeep next, unless other work is waiting."""
         if self._tasks.empty():
             self._tasks.put(self._upkeep)
 

@@ -26,10 +26,12 @@ _SHORTEST_WINDOW_S = 0.1  # nvml.h asks for more than this between two samples
 _LONGEST_WINDOW_S = 6.0  # values are weighted by clock cycles, which skews longer windows
 
 Result = tuple[dict[str, float], dict[str, str]]
-"""Values, and reasons for the rest."""
+"""The metrics' values, and the reason for each that has none."""
 
 
 class Gpm:
+    """Reads the profiling metrics of one card or MIG instance, from pairs of samples."""
+
     def __init__(self, card_handle: Any, gpu_instance_id: int | None) -> None:
         self._card = card_handle
         self._instance_id = gpu_instance_id
@@ -44,7 +46,10 @@ class Gpm:
             metric.metricId = number
 
     def read(self, now_s: float) -> Result:
-        """Too soon after the last sample, that one's values stand."""
+        """Takes a sample, and returns the metrics since the one before.
+
+        Too soon after the last sample, that one's values stand.
+        """
         window_s = None if self._sampled_s is None else now_s - self._sampled_s
         if window_s is not None and window_s <= _SHORTEST_WINDOW_S:
             return self._result
@@ -59,7 +64,10 @@ class Gpm:
         return self._result
 
     def skip(self, now_s: float, *, stay_ready: bool) -> None:
-        """Another source has covered the time up to now."""
+        """Forgets the last sample, since another source has covered the time up to now.
+
+        With `stay_ready` it takes a new one, so that the next read has values.
+        """
         self._sampled_s, self._result = None, ({}, {})
         if stay_ready:
             self.read(now_s)
@@ -83,5 +91,6 @@ class Gpm:
         return values, missing
 
     def close(self) -> None:
+        """Frees the driver's sample buffers."""
         for sample in self._samples:
             optional(pynvml.nvmlGpmSampleFree, sample)

@@ -14,12 +14,15 @@ log = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
+    """A device, with NVML's handles for it and for its card."""
+
     device: Device
     handle: Any
     card_handle: Any
 
 
 def find_devices() -> Iterator[Found]:
+    """Yields each card and then its MIG instances. A card that cannot be read is passed over."""
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -31,7 +34,10 @@ def find_devices() -> Iterator[Found]:
 
 
 def memory_of(handle: Any) -> Any:
-    """The first version of this call counts the driver's reserve as used."""
+    """Reads a device's memory, by the second version of the call where there is one.
+
+    The first version counts the driver's reserve as used.
+    """
     try:
         return pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError_FunctionNotFound:

@@ -17,10 +17,12 @@ _REASONS = {
 
 
 def reason_for(code: int) -> str:
+    """Turns an NVML error code into the reason why a metric has no value."""
     return _REASONS.get(code, SOURCE_FAILED)
 
 
 def optional(call: Callable[..., Any], *arguments: Any) -> Any:
+    """Makes an NVML call, and returns None if it fails."""
     try:
         return call(*arguments)
     except pynvml.NVMLError:
@@ -28,13 +30,17 @@ def optional(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Probes:
-    """One device's calls, by name. What it lacks for good is not asked for again."""
+    """Makes one device's NVML calls, and remembers by name why each failed."""
 
     def __init__(self) -> None:
         self.reasons: dict[str, str] = {}
         self.lost = False
 
     def ask(self, name: str, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Makes a call, or returns None and notes why it failed.
+
+        What the device lacks for good is not asked for again.
+        """
         if self.reasons.get(name) in (NOT_SUPPORTED, NO_PERMISSION):
             return None
         try:

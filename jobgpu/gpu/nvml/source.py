@@ -17,7 +17,10 @@ _MAX_EVENTS_A_READ = 64
 
 
 class NvmlSource:
-    """NVML is opened when it is first needed, and shut when the last run stops."""
+    """The source that reads the driver.
+
+    NVML is opened when it is first needed, and shut when the last run stops.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -29,6 +32,7 @@ class NvmlSource:
         self._cards_with_events: set[str | None] = set()
 
     def devices(self) -> list[Device]:
+        """Lists the cards and MIG instances that the driver has now, opening NVML if need be."""
         try:
             if not self._open:
                 pynvml.nvmlInit()
@@ -40,6 +44,7 @@ class NvmlSource:
         return [found.device for found in self._found.values()]
 
     def start(self, run_name: str, devices: Sequence[Device]) -> None:
+        """Begins to watch a run's devices, and to listen for their Xids."""
         if any(device.uuid not in self._found for device in devices):
             self.devices()
         self._take_events()
@@ -50,6 +55,7 @@ class NvmlSource:
                 self._listen_to(self._found[uuid])
 
     def read(self, uuids: Sequence[str], *, counters: bool, gpm: bool = True) -> dict[str, Reading]:
+        """Reads those of the devices that are watched, with profiling metrics if `gpm` is set."""
         self._take_events()
         return {
             uuid: self._watches[uuid].read(self._clock(), counters=counters, gpm=gpm)
@@ -58,6 +64,7 @@ class NvmlSource:
         }
 
     def stop(self, run_name: str) -> dict[str, dict[str, float]]:
+        """Stops watching the devices that no other run has. NVML has no job stats to return."""
         self._runs.pop(run_name, None)
         in_use = {uuid for uuids in self._runs.values() for uuid in uuids}
         for uuid in self._watches.keys() - in_use:
@@ -67,9 +74,10 @@ class NvmlSource:
         return {}
 
     def pause_profiling(self, paused: bool) -> None:
-        """GPM and Nsight do not get in each other's way."""
+        """Does nothing, since GPM and Nsight do not get in each other's way."""
 
     def close(self) -> None:
+        """Forgets all runs and shuts NVML, so that no GPU is held open."""
         for watch in self._watches.values():
             watch.close()
         if self._events:

@@ -13,9 +13,10 @@ _DRAIN_INTERVAL_S = 10.0  # the buffer holds 14 s
 
 
 class UtilBuffer:
-    """Reading the buffer takes 3 ms, and a poll next to nothing. So once a run is long enough for a
-    second not to matter, polls stand in, and what they got wrong is made up after the next drain.
+    """Works out one card's GPU-Util from the driver's buffer and from polls.
 
+    Reading the buffer takes 3 ms, and a poll next to nothing. So once a run is long enough for a
+    second not to matter, polls stand in, and what they got wrong is made up after the next drain.
     Times are the wall clock's, as the driver's stamps are.
     """
 
@@ -28,7 +29,7 @@ class UtilBuffer:
         self._owed_s = 0.0
 
     def mean(self, now: float, polled: float | None, *, drain: bool) -> float | None:
-        """Since the last call."""
+        """The GPU-Util since the last call, corrected for what earlier polls got wrong."""
         window_s, self._read_at = now - self._read_at, now
         span_s = now - self._drained_at
         if window_s <= 0 or span_s > _DRAIN_INTERVAL_S + _STALE_S:  # a gap, or the clock stepped
@@ -57,7 +58,7 @@ class UtilBuffer:
 
 
 def held_mean(samples: list[tuple[float, float]], start: float, end: float) -> float | None:
-    """Of (time, value) pairs, each standing until the next. None if they are not current."""
+    """The mean of (time, value) pairs that each stand until the next. None if they are stale."""
     valid = sorted(sample for sample in samples if sample[0] <= end and sample[1] <= 1)
     if not valid or valid[-1][0] < end - _STALE_S:
         return None

@@ -23,6 +23,8 @@ _ECC = {
 
 
 class DeviceWatch:
+    """Reads one device through NVML, for as long as any run has it."""
+
     def __init__(self, found: Found, now_s: float) -> None:
         self.device, self._handle, self._card = found
         self.incidents: list[Incident] = []
@@ -41,6 +43,7 @@ class DeviceWatch:
         self._buffer = None if mig else UtilBuffer(self._card, self._probes, time.time())
 
     def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
+        """Makes a reading of what the device did since the last one."""
         values = self._plain_values(drain=counters)
         missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
         if self._gpm and gpm:
@@ -65,6 +68,7 @@ class DeviceWatch:
         )
 
     def close(self) -> None:
+        """Frees what the driver holds for the profiling metrics."""
         if self._gpm:
             self._gpm.close()
 
