@@ -19,11 +19,14 @@ _CLOCK_SLACK_S = 60
 
 
 class Doubt(Struct, frozen=True):
+    """A reason to leave a job alone, as a word for programs and as a phrase for people."""
+
     reason: str
     message: str
 
 
 def evidence_of(run: Run) -> tuple[DeviceEvidence, ...]:
+    """Gathers what each of a running job's devices has done lately."""
     return tuple(
         _evidence(record, summary, summary.lately)
         for record in run.records
@@ -39,15 +42,18 @@ def idle_s_of(run: Run) -> float:
 
 
 def warn_after_s(run: Run, config: GuardConfig) -> float:
+    """How long a run may be idle before a warning, which can depend on whether it has worked."""
     worked = any(device.worked_before for device in evidence_of(run))
     return config.warn_after_work_s if worked and config.warn_after_work_s else config.warn_after_s
 
 
 def max_age_s(config: Config) -> float:
+    """The age beyond which a reading no longer proves that a job is idle."""
     return config.guard.max_reading_age_s or 2 * config.agent.snapshot_interval_s + 60
 
 
 def doubt_about(run: Run, config: Config, now: float) -> Doubt | None:
+    """The first reason to leave a run alone, or None if it is idle beyond doubt."""
     return next(_doubts(run, config, now), None)
 
 

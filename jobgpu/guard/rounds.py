@@ -41,7 +41,7 @@ class _Case(Struct, frozen=True):
 
 
 class Guard:
-    """Lives for one pass."""
+    """Makes one pass over the running jobs, and is then thrown away."""
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class Guard:
         self._slurm_error: SlurmError | None = None
 
     def run(self) -> list[Decision]:
+        """Examines each running job, warns or cancels as is due, and returns every decision."""
         with sole(self._config.database, "guard", wait=True):
             idle = self._idle_runs()
             if self._config.guard.dry_run:
@@ -68,7 +69,10 @@ class Guard:
         return self._decisions
 
     def _idle_runs(self) -> list[Run]:
-        """The most wasteful first."""
+        """Finds the runs that are idle beyond doubt, the most wasteful first.
+
+        The decision to leave each of the others is logged.
+        """
         with transaction(self._db):
             keys = keys_of_running(self._db, OWNER, Selection())
             runs = [load_run(self._db, key) for key in keys]
@@ -82,7 +86,10 @@ class Guard:
         return sorted(idle, key=lambda run: -sum(device.idle_s for device in evidence_of(run)))
 
     def _examine(self, stored: Run, now: float) -> _Case:
-        """Only a job that looks idle is worth a question to the controller."""
+        """Looks for a reason to leave a run alone.
+
+        Only a job that looks idle is worth a question to the controller.
+        """
         if doubt := idleness.doubt_about(stored, self._config, now):
             return _Case(stored, doubt)
         try:
@@ -107,7 +114,7 @@ class Guard:
             self._decide(run, "cancel", "still_idle", _idle_for(run))
 
     def _warn(self, idle: list[Run]) -> list[Run]:
-        """Returns those whose warning has run out."""
+        """Warns the users of idle runs, and returns the runs whose warning has run out."""
         if not self._config.mail.configured:
             for run in idle:
                 self._leave(run, Doubt("not_warned", f"{_idle_for(run)}, but mail is not set up"))
@@ -140,7 +147,10 @@ class Guard:
         return overdue[:cap]
 
     def _cancel_all(self, overdue: list[Run]) -> None:
-        """A snapshot can be a minute old. Each job is judged again on the next one, as it comes."""
+        """Cancels the runs that are still idle.
+
+        A snapshot can be a minute old, so each job is judged again on the next one, as it comes.
+        """
         if not overdue:
             return
         began = self._clock()
@@ -152,7 +162,7 @@ class Guard:
         self._send()  # only now, since readings would age while a slow server answers
 
     def _settle(self, warned: Run, began: float, late: bool) -> bool:
-        """False while a newer reading may still come."""
+        """Cancels or leaves a warned run, or returns False while a newer reading may still come."""
         stored = self._reloaded(warned)
         if stored is None:
             self._leave(warned, Doubt("not_running", "it has ended"))
@@ -172,7 +182,7 @@ class Guard:
         return True
 
     def _reloaded(self, run: Run) -> Run | None:
-        """By its records: reconciliation can merge a run into another row."""
+        """Reads a run again by its records, since reconciliation can give it another key."""
         ids = {record.id for record in run.records}
         with transaction(self._db):
             keys = keys_of_job(self._db, OWNER, JobRef(run.job_id), Selection(since=self._clock()))
@@ -180,7 +190,7 @@ class Guard:
             return next((it for it in runs if ids & {record.id for record in it.records}), None)
 
     def _cancel(self, run: Run) -> None:
-        """The evidence is logged first, so that no crash leaves a cancellation unexplained."""
+        """Cancels a run. The evidence is logged first, so that no crash leaves that unexplained."""
         self._decide(run, "cancel", "still_idle", f"{_idle_for(run)}, in spite of the warning")
         try:
             cancel_run(self._config.slurm, run)
@@ -214,7 +224,10 @@ class Guard:
         send_queued(self._db, self._config, self._clock(), budget_s=_SEND_BUDGET_S)
 
     def _key(self, kind: Kind, run: Run) -> str:
-        """A warning holds for one spell of idleness, and for the time that it promised."""
+        """The key of a mail about a run.
+
+        A warning holds for one spell of idleness, and for the time that it promised.
+        """
         since = max(device.idle_since for device in evidence_of(run))
         return f"{kind}/{run.cluster}/{run.job_id}/{since:.0f}/{self._grace_s}"
 

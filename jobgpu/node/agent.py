@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
+    """Keeps one node's runs measured, checkpointed and reported. The daemon drives it."""
+
     def __init__(self, config: Config, files: NodeFiles, source: Source, clock: Clock) -> None:
         self.config = config
         self.files = files
@@ -53,10 +55,14 @@ class Agent:
 
     @property
     def runs(self) -> list[OpenRun]:
+        """The runs that are open on this node."""
         return self._lifecycle.runs
 
     def take_events(self, sent: Iterable[bytes] = ()) -> None:
-        """Those in the folder, and those sent to the socket: on a full disk they have no file."""
+        """Acts on the hooks' events, in the order in which they happened.
+
+        It takes those in the folder and those sent to the socket: on a full disk they have no file.
+        """
         names = [name for name in os.listdir(self.files.events) if not name.startswith(".")]
         events = [self._parse((self.files.events / name).read_bytes(), name) for name in names]
         events += [self._parse(data) for data in sent if data]
@@ -98,6 +104,7 @@ class Agent:
         return self._due_s["tick"]
 
     def save_checkpoints(self) -> None:
+        """Writes every open run to disk, so that another agent could carry on."""
         for run in self.runs:
             checkpoints.save(self.files, run)
 
@@ -107,11 +114,15 @@ class Agent:
         self.save_checkpoints()
 
     def close_runs(self, reason: str) -> None:
+        """Ends every open run without its epilog, with the reason as a note in its record."""
         for run in self.runs:
             self._lifecycle.close(run, reason)
 
     def _read_between(self, waiting: list[Event]) -> None:
-        """An array's prologs come all at once. But a run whose epilog waits may not be read."""
+        """Takes a reading that falls due between two events.
+
+        An array's prologs come all at once. But a run whose epilog waits may not be read.
+        """
         only_prologs = waiting and all(event.kind == "prolog" for event in waiting)
         if only_prologs and not self._fresh and self._is_due("tick", INTERVAL_S):
             self._lifecycle.monitor.tick()

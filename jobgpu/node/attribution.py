@@ -21,7 +21,10 @@ _LEFTOVER_FROM_BYTES = 512 << 20
 def own_part(
     reading: Reading, holder: Holder, holders: Sequence[Holder], owner_of: OwnerOf
 ) -> Reading:
-    """`holders` are all the runs that have the device."""
+    """Cuts a device's reading down to one run's processes and its part of the activity.
+
+    `holders` are all the runs that have the device.
+    """
     run, summariser = holder
     if reading.processes is None:
         return _divided(reading, None, None) if summariser.sharing else reading
@@ -44,7 +47,7 @@ def own_part(
 
 
 def leftovers(reading: Reading, owner_of: OwnerOf) -> list[Incident]:
-    """What is on a device that should be empty, since its job has yet to start."""
+    """Reports what is on a device that should be empty, since its job has yet to start."""
     if reading.processes:
         return [
             _incident("leftover_process", "was on the GPU before the job started", process)
@@ -59,7 +62,10 @@ def leftovers(reading: Reading, owner_of: OwnerOf) -> list[Incident]:
 
 
 def _belongs(owner: Owner | None, run: OpenRun) -> bool:
-    """A process that cannot be traced is taken to be the job's, rather than called a stranger."""
+    """Whether a process belongs to the run.
+
+    One that cannot be traced is taken to be the job's, rather than called a stranger.
+    """
     if owner is None:
         return True
     if run.root_pid is not None:
@@ -75,7 +81,10 @@ def _fraction(
     owners: dict[Process, Owner | None],
     own: tuple[Process, ...],
 ) -> float:
-    """Per-process figures can exceed the device's, so they only say how to divide it."""
+    """The part of a shared device's activity that is this run's.
+
+    Per-process figures can exceed the device's, so they only say how to divide it.
+    """
     if not own:
         return 0.0
     claims = {

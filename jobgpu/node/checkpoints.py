@@ -31,7 +31,10 @@ class _Checkpoint(Struct, frozen=True):
 
 
 def save(files: NodeFiles, state: OpenRun | Ended) -> None:
-    """Not synced: that could stall the readings, and the last snapshot stands in for it."""
+    """Writes a run's checkpoint, and only logs a failure.
+
+    It is not synced: that could stall the readings, and the last snapshot stands in for it.
+    """
     if isinstance(state, OpenRun):
         name, checkpoint = state.id, _Checkpoint(VERSION, run=state)
     else:
@@ -44,11 +47,12 @@ def save(files: NodeFiles, state: OpenRun | Ended) -> None:
 
 
 def forget(files: NodeFiles, record_id: str) -> None:
+    """Removes a run's checkpoint, once its record is in the outbox."""
     (files.checkpoints / f"{record_id}.json").unlink(missing_ok=True)
 
 
 def load_all(files: NodeFiles) -> Iterator[OpenRun | Ended]:
-    """One that is damaged, or from a later release, is left where it is."""
+    """Yields the state in each checkpoint. One that is damaged or from a later release is left."""
     for path in finished_files(files.checkpoints):
         try:
             checkpoint = msgspec.json.decode(path.read_bytes(), type=_Checkpoint)

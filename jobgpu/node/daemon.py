@@ -35,6 +35,8 @@ log = logging.getLogger("jobgpu.agent")
 
 
 class Daemon:
+    """The agent's process: its socket, its signals and its children."""
+
     def __init__(self, config: Config, files: NodeFiles, lock: int) -> None:
         self._files = files
         self._lock = lock
@@ -55,7 +57,7 @@ class Daemon:
         self._look_around_s = 0.0
 
     def serve(self) -> bool:
-        """Returns whether to start afresh."""
+        """Serves hooks and takes readings until it must stop. Returns whether to start afresh."""
         wake_s = 0.0
         try:
             while True:
@@ -79,7 +81,10 @@ class Daemon:
             self._reader.close()
 
     def start_afresh(self) -> None:
-        """The socket stays open, so a hook that calls meanwhile only waits."""
+        """Replaces this process with a new agent, which loads the present code and settings.
+
+        The socket stays open, so a hook that calls meanwhile only waits.
+        """
         os.dup2(self._listener.fileno(), process.LISTENER_FD)
         os.set_inheritable(process.LISTENER_FD, True)
         passing = {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())}
@@ -111,7 +116,7 @@ class Daemon:
         return hooks
 
     def _look_around(self) -> bool | None:
-        """None to carry on, and otherwise whether to start afresh."""
+        """Checks that the agent should go on: None if so, and otherwise whether to start afresh."""
         quiet = self._clock.uptime_s() >= self._look_around_s
         self._look_around_s = self._clock.uptime_s() + _LOOK_AROUND_S
         if os.fstat(self._lock).st_nlink == 0:
@@ -131,7 +136,10 @@ class Daemon:
         return self._look_for_changes()
 
     def _lose_socket(self) -> bool:
-        """A socket unit that is enabled later takes the path. A call makes it start its agent."""
+        """Decides whether to start afresh, now that the socket's file is no longer ours.
+
+        A socket unit that is enabled later takes the path. A call makes it start its agent.
+        """
         if channel := connect(str(self._files.root)):
             channel.close()
             log.warning("another process has taken over the socket, so this agent stops")
@@ -179,7 +187,10 @@ def _receive(hook: socket.socket) -> bytes:
 
 
 def _courier(config: Config, files: NodeFiles, clock: SystemClock) -> Chore:
-    """A node that is its own collector starts one, and hands it the settings that it runs on."""
+    """Makes the chore that delivers records.
+
+    A node that is its own collector starts one, and hands it the settings that it runs on.
+    """
     if config.deliver_to != "local":
         return Chore("delivery", partial(deliver, config, files), clock)
     command = [sys.executable, "-I", "-m", "jobgpu.passes.resident", str(files.outbox)]
@@ -193,7 +204,7 @@ def _write_reports(config: Config, files: NodeFiles) -> bool:
 
 
 def _take_over(files: NodeFiles) -> None:
-    """In the reader, once the agent is killed. Under systemd the reader is killed with it."""
+    """Turns an orphaned reader into a new agent. Under systemd it is killed with the old one."""
     time.sleep(0.5)
     if files.lock.exists():
         log.warning("the agent died, and its reader starts another")
@@ -201,7 +212,7 @@ def _take_over(files: NodeFiles) -> None:
 
 
 def run_agent(node: str) -> bool:
-    """Returns False at once if the node has an agent already."""
+    """Runs a node's agent until it stops. Returns False at once if the node has one already."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(message)s")
     logging.raiseExceptions = False
     config = load_config()

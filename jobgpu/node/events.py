@@ -11,8 +11,10 @@ EVENT_VERSION = "1"
 
 
 class Event(Struct, frozen=True, kw_only=True):
+    """One call of the prolog or the epilog: when it came, and for which job."""
+
     name: str
-    """Its file's. Names sort by time, and end with the id."""
+    """The name of its file. Names sort by time, and end with the id."""
     kind: str
     id: str
     time: float
@@ -23,7 +25,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 def parse_event(data: bytes) -> Event:
-    """KEY=VALUE pairs, each ended by a NUL: ours in lower case, and then Slurm's."""
+    """Reads an event from KEY=VALUE pairs that each end in a NUL. Ours are in lower case."""
     pairs = [os.fsdecode(pair).partition("=") for pair in data.split(b"\0")[:-1]]
     fields = {key: value for key, _, value in pairs}
     if fields.get("version") != EVENT_VERSION or "complete" not in fields:

@@ -16,6 +16,7 @@ _AGENT_ENVIRONMENT = ("PATH", "SLURM_CONF", "JOBGPU_DB", "LD_LIBRARY_PATH", "TZ"
 
 
 def main(kind: str, config: str) -> None:
+    """Saves the hook's event, sends it to the agent, and waits a short time for its word."""
     deadline_s = time.monotonic() + DEADLINE_S
     os.umask(0o022)
     node = os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
@@ -39,8 +40,10 @@ def main(kind: str, config: str) -> None:
 
 
 def state_dir_in(config: str) -> str:
-    """Importing tomllib would double the hook's time, and a fault elsewhere in the file must not
-    lose the event. So only this one line is parsed, and by hand where it is a plain string.
+    """Reads `state_dir` from the settings file.
+
+    Importing tomllib would double the hook's time, and a fault elsewhere in the file must not lose
+    the event. So only this one line is parsed, and by hand where it is a plain string.
     """
     try:
         with open(config, encoding="utf-8", errors="replace") as file:
@@ -89,6 +92,7 @@ def _save(folder: str, name: str, event: bytes) -> None:
 
 
 def connect(folder: str) -> _socket.socket | None:
+    """Connects to the agent's socket in a node's folder, or returns None if none listens."""
     channel = _socket.socket(_socket.AF_UNIX)
     channel.settimeout(1)
     descriptor = os.open(folder, os.O_PATH)
@@ -104,11 +108,15 @@ def connect(folder: str) -> _socket.socket | None:
 
 
 def agent_command(node: str) -> list[str]:
+    """The command line that starts a node's agent."""
     return [sys.executable, "-I", "-m", "jobgpu.node.daemon", "agent", node]
 
 
 def start_agent(config: str, folder: str, deadline_s: float) -> _socket.socket:
-    """Slurm waits for whatever keeps a hook's output open, and kills the hook's process group."""
+    """Starts an agent in a session of its own, and returns a connection to it.
+
+    Slurm waits for whatever keeps a hook's output open, and kills the hook's process group.
+    """
     environment = {key: os.environ[key] for key in _AGENT_ENVIRONMENT if key in os.environ}
     log = f"{folder}/agent.log"
     pid = os.posix_spawn(

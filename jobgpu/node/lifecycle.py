@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Lifecycle:
+    """Opens a run at its prolog, and hands over its record when it ends."""
+
     def __init__(
         self,
         config: Config,
@@ -46,15 +48,24 @@ class Lifecycle:
 
     @property
     def runs(self) -> list[OpenRun]:
+        """The open runs, as a list that stays the same while they are closed."""
         return list(self.monitor.runs.values())
 
     def restore(self, run: OpenRun) -> None:
-        """It is read again from the next tick, by when the events that waited may have ended it."""
+        """Takes up a run that began while this agent was not watching, or closes it after a reboot.
+
+        It is read again from the next tick, by when the events that waited may have ended it.
+        """
         self.monitor.runs[run.id] = run
         if run.boot_id != self._clock.boot_id:
             self.close(run, f"{self._node} restarted while the job ran.")
 
     def prolog(self, event: Event) -> OpenRun | None:
+        """Opens the run that a prolog announces, and closes those whose devices it takes.
+
+        Returns None if no run was opened, as for a repeated call or a job that is not to be
+        measured.
+        """
         job = event.job
         if any(run.job == job for run in self.runs):  # a site's scripts may call the hook twice
             return None
@@ -76,6 +87,7 @@ class Lifecycle:
         return run if run.id in self.monitor.runs else None
 
     def epilog(self, event: Event) -> None:
+        """Ends a job's run and hands over its record, an unmeasured one if it had no prolog."""
         job = event.job
         # A job that shrank, or was requeued away from this node, goes on: its end is its limit.
         goes_on = max(job.start or 0, job.end or 0) > event.time + _CLOCK_SKEW_S
@@ -107,6 +119,7 @@ class Lifecycle:
         self._hand_over(Ended(record))
 
     def resolve_again(self, run: OpenRun) -> None:
+        """Tries again to identify a run's devices, and watches them if they have changed."""
         before = run.uuids
         self._resolve(run)
         if run.uuids != before:
@@ -134,7 +147,7 @@ class Lifecycle:
         run.take(self._resolver.resolve(run.job, devices))
 
     def _close_displaced_by(self, new: OpenRun) -> None:
-        """Slurm has given their id or their devices away, so they are over."""
+        """Closes the runs that must be over, as Slurm has given away their id or devices."""
         for old in self.runs:
             taken = any(
                 not (old.summarisers[number].sharing and new.summarisers[number].sharing)

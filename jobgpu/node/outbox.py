@@ -19,7 +19,10 @@ MAX_OUTBOX_RECORDS = 20_000
 
 
 def put(files: NodeFiles, record: Record) -> None:
-    """Durable unless a snapshot. On OSError the caller still has the only copy."""
+    """Writes a record to the outbox, durably unless it is a snapshot.
+
+    On OSError the caller still has the only copy.
+    """
     snapshot = files.outbox / f"{record.id}.running.json"
     # The ending is in the name, so that clearing a delivered file never removes its successor.
     path = files.outbox / f"{record.id}.{record.ending}.json"
@@ -57,7 +60,10 @@ def deliver(config: Config, files: NodeFiles) -> bool:
 
 
 def copy_to_folder(config: Config, batch: Batch) -> list[Receipt]:
-    """Never makes the folder: where a mount is missing, nobody would look in the new one."""
+    """Copies records to the shared folder.
+
+    It never makes the folder: where a mount is missing, nobody would look in the new one.
+    """
     for path, body in batch.items():
         write_atomically(Path(config.deliver_to, path.name), body)
     return [ACCEPTED] * len(batch)

@@ -14,12 +14,16 @@ from jobgpu import JobgpuError
 from jobgpu.node.layout import NodeFiles
 
 LISTENER_FD = 3  # where systemd passes a socket
+# struct flock: the type, whence, start, length and process id.
 _FLOCK = struct.Struct("hhqqi4x")
 _MAX_LOG_BYTES = 5 << 20
 
 
 def take_lock(files: NodeFiles) -> int | None:
-    """A POSIX lock, because children do not inherit one."""
+    """Takes the node's agent lock and returns its descriptor, or None if another agent has it.
+
+    It is a POSIX lock, because children do not inherit one.
+    """
     descriptor = os.open(files.lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -35,6 +39,7 @@ def take_lock(files: NodeFiles) -> int | None:
 
 
 def agent_pid(files: NodeFiles) -> int | None:
+    """The process id of the node's agent, going by who holds the lock. None if none runs."""
     try:
         with open(files.lock, "rb") as file:
             asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
@@ -49,7 +54,7 @@ def agent_pid(files: NodeFiles) -> int | None:
 
 
 def stop_agent(files: NodeFiles, patience_s: float = 15) -> bool:
-    """Returns whether one was running."""
+    """Tells a node's agent to stop, and waits until it has. Returns whether one was running."""
     pid = agent_pid(files)
     if pid is None:
         return False
@@ -65,7 +70,7 @@ def stop_agent(files: NodeFiles, patience_s: float = 15) -> bool:
 
 
 def listen(files: NodeFiles) -> socket.socket:
-    """On the socket that systemd or an earlier self passed on, or else a new one."""
+    """Listens on the socket that systemd or an earlier self passed on, or else on a new one."""
     passed = os.environ.pop("LISTEN_PID", None) == str(os.getpid())
     # One without its file is out of the hooks' reach: it was removed, or state_dir has changed.
     if os.environ.pop("LISTEN_FDS", None) and passed and files.socket.exists():
@@ -84,6 +89,7 @@ def listen(files: NodeFiles) -> socket.socket:
 
 
 def socket_inode(files: NodeFiles) -> int | None:
+    """The inode of the socket's file, by which an agent notices that it was removed or replaced."""
     try:
         return files.socket.stat().st_ino
     except FileNotFoundError:
@@ -91,7 +97,7 @@ def socket_inode(files: NodeFiles) -> int | None:
 
 
 def rotate_log(files: NodeFiles) -> None:
-    """Only where the log is ours. Under systemd it is the journal."""
+    """Starts a new log when it has grown large, if it is ours. Under systemd it is the journal."""
     status = os.fstat(2)
     if not stat.S_ISREG(status.st_mode) or status.st_size < _MAX_LOG_BYTES:
         return

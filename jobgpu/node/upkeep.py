@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Upkeep:
+    """The agent's occasional checks, which may need Slurm."""
+
     def __init__(self, config: Config, node: str, lifecycle: Lifecycle) -> None:
         self._config = config
         self._node = node
@@ -31,6 +33,7 @@ class Upkeep:
         self._drained_for: set[str] = set()
 
     def step(self, now_s: float) -> None:
+        """Drains the node for a broken card, then retries a run's devices or seeks ended jobs."""
         runs = self._lifecycle.runs
         self._resolve_at_s = {run.id: self._resolve_at_s.get(run.id, 0) for run in runs}
         self._drained_for &= self._resolve_at_s.keys()
@@ -46,7 +49,7 @@ class Upkeep:
             self._close_gone(quiet)
 
     def close_missed(self, now_s: float) -> None:
-        """For a new agent, before it reads: a job's end may have passed while there was none."""
+        """Closes the runs whose jobs ended while there was no agent, before a new one reads."""
         unseen = [
             run
             for run in self._lifecycle.runs
@@ -56,7 +59,11 @@ class Upkeep:
             self._close_gone(unseen)
 
     def drain_if_broken(self, run: OpenRun) -> bool:
-        """Only on the card's own word, never because jobgpu failed to read it. False if refused."""
+        """Drains the node if a card of the run has a serious fault, and the site wants that.
+
+        It acts only on the card's own word, never because jobgpu failed to read it. Returns False
+        if Slurm refused.
+        """
         conf = run.job.slurm_conf
         if not self._config.agent.drain_on_hardware_errors or not conf:
             return True
@@ -77,7 +84,10 @@ class Upkeep:
         return True
 
     def _close_gone(self, runs: list[OpenRun]) -> None:
-        """A failing epilog that runs before ours makes Slurm skip ours."""
+        """Closes those of the runs that Slurm no longer has on this node.
+
+        A failing epilog that runs before ours makes Slurm skip ours.
+        """
         try:
             present = admin.jobs_on(self._config.slurm, self._node, runs[0].job.slurm_conf or "")
         except SlurmError as error:
@@ -99,6 +109,7 @@ _NAME = re.compile(r"\d+(\.\d+)?")
 
 
 def write_mapping(folder: Path, runs: Iterable[OpenRun]) -> None:
+    """Keeps dcgm-exporter's job mapping: a file for each device in use, with its jobs' ids."""
     jobs = defaultdict(set)
     for run in runs:
         for device in (summariser.device for summariser in run.summarisers.values()):

@@ -16,11 +16,11 @@ from jobgpu.store.runs.rows import load_run
 
 _WAIT_FOR_NODES_S = 900.0
 _LEAST_COVERAGE = 0.5
-"""JS1 has no way to say that a mean covers only part of the job."""
+"""A mean that covers less of the job is not written, since JS1 cannot say how much it covers."""
 
 
 def write_comments(db: Database, config: Config, now: float) -> bool:
-    """For the runs of the last day. True if some are left for a later pass."""
+    """Writes the JS1 comments of the last day's runs. Returns True if some are left for later."""
     if not config.slurm.write_js1 or config.slurm.accounting in ("off", "controller"):
         return False
     keys = uncommented_keys(db, now - DAY_S)
@@ -38,7 +38,10 @@ def write_comments(db: Database, config: Config, now: float) -> bool:
 
 
 def stats_of(run: Run) -> js1.JobStats | None:
-    """None unless every figure is known: readers take a missing one for 0, or crash."""
+    """A run's figures in jobstats' form, or None unless every one is known.
+
+    Readers take a missing figure for 0, or crash.
+    """
     devices = figures_of(run).devices
     if not (devices and all(map(_is_known, devices)) and run.cpus and run.host_memory_bytes):
         return None
@@ -62,7 +65,10 @@ def stats_of(run: Run) -> js1.JobStats | None:
 
 
 def _write(config: Config, cluster: str, runs: list[Run]) -> None:
-    """sacctmgr overwrites the comment of whichever run is a job's last, so look before writing."""
+    """Writes the comments that are still empty, for one cluster's runs.
+
+    sacctmgr overwrites the comment of whichever run is a job's last, so it looks before writing.
+    """
     listed = Sacct(config.slurm, cluster).runs_of([run.job_id for run in runs], steps=False)
     last = {job.run.job_id: job for job in sorted(listed, key=lambda job: job.run.start)}
     for run in runs:
@@ -85,7 +91,7 @@ def _used_bytes(device: DeviceFigures) -> int | None:
 
 
 def _by_id(devices: list[DeviceFigures]) -> dict[str, DeviceFigures]:
-    """By minor number. MIG instances share their card's, so further ones become `0.1`, `0.2`."""
+    """Keys devices by minor number. Further MIG instances on a card become `0.1`, `0.2`."""
     found: dict[str, DeviceFigures] = {}
     for position, device in enumerate(devices):
         minor = device.summary.device.minor

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def take_in(db: Database, config: Config, bodies: Sequence[bytes]) -> list[Receipt]:
-    """One receipt for each. Raises if the database can take nothing now."""
+    """Decodes and stores records, with a receipt for each. Raises if the database takes nothing."""
     db.check_in_place()
     decoded = [_decoded(body) for body in bodies]
     stored = iter(_stored(db, config, [item for item in decoded if isinstance(item, Record)]))
@@ -29,7 +29,7 @@ def _decoded(body: bytes) -> Record | Receipt:
 
 
 def _stored(db: Database, config: Config, records: Sequence[Record]) -> list[Receipt]:
-    """In one transaction, which is halved until a record that fails stands alone."""
+    """Stores records in one transaction, which is halved until a record that fails stands alone."""
     if not records:
         return []
     try:

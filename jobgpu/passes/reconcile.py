@@ -17,9 +17,9 @@ from jobgpu.store.runs.accounted import is_settled, silent_runs, store_accounted
 from jobgpu.store.runs.ingest import close_run
 
 _OVERLAP_S = 600.0
-"""Each search goes back this far into the last one: slurmdbd hears of a job's end a little late."""
+"""How far each search goes back into the last: slurmdbd hears of a job's end a little late."""
 _SECOND_LOOK_S = 2 * DAY_S
-"""After an outage it hears much later, so once a day this much is searched again."""
+"""How much is searched again once a day, since after an outage it hears much later."""
 _WINDOW_S = DAY_S / 4
 _LATE_S = 300.0
 """How long after a run's end its steps and its nodes' records are still expected."""
@@ -31,8 +31,9 @@ JobKey = tuple[str, int]
 
 
 def reconcile(db: Database, config: Config, now: float) -> bool:
-    """One pass. True while runs that have just ended still wait for Slurm's word.
+    """Brings stored runs into line with Slurm's accounting, and adds those that are missing.
 
+    Returns True while runs that have just ended still wait for Slurm's word.
     If a cluster does not answer, the others are served before SlurmError is raised.
     """
     alive: set[JobKey] = set()
@@ -57,18 +58,20 @@ def reconcile(db: Database, config: Config, now: float) -> bool:
 
 
 def windows(since: float, until: float) -> Iterator[tuple[float, float]]:
-    """A long time in pieces, each of which slurmdbd can answer quickly."""
+    """Cuts a long time into pieces, each of which slurmdbd can answer quickly."""
     while since < until:
         yield since, min(until, since + _WINDOW_S)
         since += _WINDOW_S
 
 
 def batches(job_ids: Iterable[int]) -> Iterator[list[int]]:
+    """Divides job ids into sorted lists, each short enough for one question to Slurm."""
     ordered = sorted(set(job_ids))
     return (ordered[first : first + BATCH] for first in range(0, len(ordered), BATCH))
 
 
 def by_job(runs: Iterable[Run]) -> list[list[Run]]:
+    """Groups runs by their job, with each task of an array as a job of its own."""
     jobs = defaultdict(list)
     for run in runs:
         jobs[*_key(run), run.array_task_id].append(run)
@@ -76,7 +79,7 @@ def by_job(runs: Iterable[Run]) -> list[list[Run]]:
 
 
 def _waiting(db: Database, now: float) -> dict[str, dict[int, bool]]:
-    """By cluster and job id: whether the job has a run that has ended."""
+    """The jobs that await Slurm's word, by cluster and id, and whether each has an ended run."""
     waiting: dict[str, dict[int, bool]] = defaultdict(dict)
     for run in unsettled_runs(db, now - _GIVE_UP_S):
         jobs = waiting[run.cluster]
@@ -87,7 +90,10 @@ def _waiting(db: Database, now: float) -> dict[str, dict[int, bool]]:
 def _complete(
     db: Database, config: Config, accounting: Accounting, jobs: dict[int, bool], now: float
 ) -> set[JobKey]:
-    """Returns the jobs that Slurm says are running. Their steps, which are costly, can wait."""
+    """Stores Slurm's word on the waiting jobs, and returns those that it says are running.
+
+    The steps of running jobs, which are costly, can wait.
+    """
     alive = set()
     for ended in (True, False):
         for job_ids in batches(job_id for job_id in jobs if jobs[job_id] == ended):

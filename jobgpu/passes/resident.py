@@ -21,7 +21,10 @@ from jobgpu.system.children import CHORE_DEADLINE_S, FIRST_RETRY_S, LAST_RETRY_S
 from jobgpu.system.spool import waiting_records
 
 _STEPS_AT_LEAST_EVERY_S = 220.0
-"""With a snapshot a minute that is every four, and the controller forgets a job after five."""
+"""The longest time between two passes that take every step.
+
+With a snapshot a minute that is every four, and the controller forgets a job after five.
+"""
 
 
 def collect_until_dismissed(outbox: Path) -> bool:

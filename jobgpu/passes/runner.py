@@ -19,24 +19,28 @@ from jobgpu.system.files import sole
 from jobgpu.system.spool import Tally, drain, sweep
 
 Step = Callable[[Database, Config, float], bool | None]
-"""Returns True while it has work that must wait for a later pass."""
+"""One task of a pass. It returns True while it has work that must wait for a later pass."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class PassResult:
+    """What one pass stored, what failed, and whether work is left."""
+
     records: Tally = field(default_factory=Tally)
     failures: dict[str, str] = field(default_factory=dict)
-    """The reason, by step."""
+    """Why each step that failed did so, by its name."""
     waiting: bool = False
 
     @property
     def finished(self) -> bool:
+        """Whether nothing failed, and nothing waits for a later pass."""
         return not (self.waiting or self.failures or self.records["later"])
 
 
 def folders_to_drain(config: Config) -> list[Path]:
+    """The folders in which records wait for this machine: nodes' outboxes, or the shared one."""
     if config.deliver_to == "local":
         return sorted(Path(config.state_dir).glob("*/outbox"))
     return [Path(config.deliver_to)] if config.deliver_to.startswith("/") else []
@@ -65,7 +69,7 @@ def run_pass(
 
 
 def log_failure(name: str, error: Exception) -> None:
-    """With a traceback only where the fault is jobgpu's own."""
+    """Logs a step's failure, with a traceback only where the fault is jobgpu's own."""
     expected = isinstance(error, JobgpuError) or is_outage(error)
     log.error("%s: %s", name, error, exc_info=None if expected else error)
 

@@ -17,7 +17,7 @@ _FORGOTTEN_MARK = "mail_forgotten_at"
 
 
 def mail_pass(db: Database, config: Config, now: float) -> bool:
-    """True while any mail waits for records or for the server."""
+    """Queues end-of-job mail and sends what is due. Returns True while any mail still waits."""
     try:
         waiting = queue_job_mail(db, config, now, budget_s=_BUDGET_S)
     finally:
@@ -27,7 +27,10 @@ def mail_pass(db: Database, config: Config, now: float) -> bool:
 
 
 def forget_old(db: Database, config: Config, now: float) -> None:
-    """Once a day, whether or not mail is set up: the guard logs its dry runs without it."""
+    """Deletes old mail and old decisions, once a day.
+
+    It runs whether or not mail is set up, since the guard logs its dry runs without it.
+    """
     keep_days = config.mail.keep_days
     if now - (read_mark(db, _FORGOTTEN_MARK) or 0) < DAY_S:
         return

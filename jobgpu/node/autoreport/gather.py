@@ -28,21 +28,23 @@ _LASTING = ("name", "array_job_id", "array_task_id", "het_job_id", "het_offset",
 
 
 class _Late(BaseException):
-    """Not an Exception, so that no client takes it for a reason to try again."""
+    """A call ran out of time. It is no Exception, so that no client catches it and retries."""
 
 
 def ask_controller(config: Config, record: Record) -> Run | None:
+    """Asks the controller for the job's latest run. None if it has none, or is too slow."""
     return _within(CONTROLLER_TIMEOUT_S, lambda: live_run(config.slurm, record.job_id))
 
 
 def ask_collector(config: Config, record: Record, *, again: bool = False) -> RunSoFar:
+    """Asks the collector what it has of the record's run. The answer is empty if it is too slow."""
     timeout_s = _ALONE_TIMEOUT_S if record.node_count == 1 else _COLLECTOR_TIMEOUT_S
     request = replace(record, summaries=())
     return _within(timeout_s, lambda: ask(config, RUN_SO_FAR, request), again) or RunSoFar()
 
 
 def joined(record: Record, live: Run | None, stored: Run | None) -> Run:
-    """The node's own record, with what others know of the same user's same run."""
+    """Makes a run of the node's own record, and what others know of the same user's same run."""
     run = run_of(record)
     if live and live.user == record.user:
         if fit(record, live):
@@ -62,6 +64,7 @@ def joined(record: Record, live: Run | None, stored: Run | None) -> Run:
 def wait_for_nodes(
     config: Config, record: Record, live: Run | None, known: RunSoFar, until: float
 ) -> RunSoFar:
+    """Asks the collector again until every node has reported or the time is up."""
     pause_s = 0.25
     while not all_nodes_reported(joined(record, live, known.run)) and time.time() < until:
         time.sleep(max(0.0, min(pause_s, until - time.time())))

@@ -12,6 +12,8 @@ from jobgpu.system.files import write_atomically
 
 
 class Entry(Struct, frozen=True):
+    """What a waiting report is made from."""
+
     record: Record
     hook_env: dict[str, str]
     """Slurm's variables, as the epilog got them."""
@@ -29,16 +31,18 @@ def put(files: NodeFiles, record: Record, hook_env: Mapping[str, str]) -> None:
 
 
 def waiting(files: NodeFiles) -> list[Path]:
+    """Lists the files of the reports that are still to be written."""
     return sorted(files.reports.glob("[!.]*.json"))
 
 
 def read(path: Path) -> Entry:
+    """Reads a waiting report's file."""
     entry = msgspec.json.decode(path.read_bytes(), type=Entry)
     return Entry(entry.record, {name: _unescape(value) for name, value in entry.hook_env.items()})
 
 
 def done_mark(path: Path) -> Path:
-    """Takes the entry's place once it is dealt with, and keeps it from being queued again."""
+    """The file that replaces an entry once it is dealt with, so that it is not queued again."""
     return path.with_suffix(".done")
 
 

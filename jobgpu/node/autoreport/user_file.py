@@ -19,7 +19,7 @@ _LASTING_ERRORS = (errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class Appended(IntEnum):
-    """The child's exit status."""
+    """How an attempt to append went, which the child gives as its exit status."""
 
     WRITTEN = 0
     FAILED = 1
@@ -32,6 +32,8 @@ class Appended(IntEnum):
 
 
 class Account(Struct, frozen=True):
+    """The Unix user as whom the file is written."""
+
     name: str
     uid: int
     gid: int
@@ -91,7 +93,10 @@ def _refusal(file: os.stat_result) -> Appended | None:
 
 
 def _try_to_lock(descriptor: int) -> None:
-    """Two nodes can both take the job for theirs while the controller is away."""
+    """Locks the file if that can be done within a second.
+
+    Two nodes can both take the job for theirs while the controller is away.
+    """
     for _ in range(20):  # a lock that the user holds must not hold up the report
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

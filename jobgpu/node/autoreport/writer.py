@@ -49,7 +49,10 @@ _SKIPPED = {
 
 
 def write_reports(config: Config, files: NodeFiles) -> bool:
-    """True when none is left. It forks, and may be killed at any point."""
+    """Writes the waiting reports, and returns True when none is left.
+
+    It forks, and may be killed at any point.
+    """
     stop_at = time.time() + _CALL_S
     tried: set[Path] = set()
     workers: list[int] = []
@@ -92,7 +95,7 @@ def _work(config: Config, path: Path, stop_at: float) -> bool:
 
 
 def _report(config: Config, entry: queue.Entry, queued_at: float, stop_at: float) -> bool:
-    """False if it is to be tried again."""
+    """Writes one run's report if that is this node's task. Returns False to be tried again."""
     record, env = entry.record, entry.hook_env
     if conf := env.get("SLURM_CONF"):
         os.environ["SLURM_CONF"] = conf
@@ -140,7 +143,10 @@ def _ask(config: Config, own: Launch, job_id: int) -> Launch | None:
 
 
 def _writer(record: Record, told: Launch | None, nodes: tuple[str, ...]) -> str:
-    """The batch script runs on a job's first node, unless `--batch` asked for another."""
+    """The node that writes the report, which is the one that ran the batch script.
+
+    That is the job's first node, unless `--batch` asked for another.
+    """
     same_run = told is not None and told.restart_count == (record.restart_count or 0)
     host = told.batch_host if told and same_run and told.batch else None
     return host if host and host in nodes else nodes[0]
@@ -149,7 +155,10 @@ def _writer(record: Record, told: Launch | None, nodes: tuple[str, ...]) -> str:
 def _launch(
     config: Config, entry: queue.Entry, own: Launch, told: Launch | None, run: Run
 ) -> Launch:
-    """A heterogeneous job's components all report to the first one's file."""
+    """The launch whose output file gets the report.
+
+    A heterogeneous job's components all report to the first one's file.
+    """
     leader_id = int(entry.hook_env.get("SLURM_HET_JOB_ID", own.job_id))
     if told and leader_id != own.job_id and (leader := _ask(config, own, leader_id)):
         return replace(leader, sluid=own.sluid)
@@ -166,7 +175,10 @@ def _launch(
 
 
 def _heading(record: Record) -> str:
-    """The same on all of a run's nodes. Finding it in the file keeps the report single."""
+    """The report's first line, which is the same on all of a run's nodes.
+
+    Finding it in the file keeps the report from being written twice.
+    """
     restart = f", restart {record.restart_count}" if record.restart_count else ""
     return f" jobgpu: end of job {record.job_id}{restart} ".center(80, "=")
 
