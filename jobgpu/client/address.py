@@ -15,15 +15,18 @@ DEFAULT_PORT = 6840
 
 
 def collector_url(config: Config) -> str | None:
+    """The collector's URL: `collector.url`, else `deliver_to` if that is one, else None."""
     delivery = config.deliver_to if config.deliver_to.startswith("http") else None
     return config.collector.url or delivery
 
 
 def socket_path(config: Config) -> Path:
+    """The socket on which the collector answers users of its own machine."""
     return Path(config.collector.socket or Path(config.state_dir, "collector.sock"))
 
 
 def listen_address(config: Config, listen: str | None = None) -> tuple[str, int]:
+    """The host and port for `jobgpu serve`: as given, as configured, or else on loopback."""
     if listen := listen or config.collector.listen:
         host, port = host_and_port(f"//{listen}")
         if port is None:
@@ -34,6 +37,7 @@ def listen_address(config: Config, listen: str | None = None) -> tuple[str, int]
 
 
 def host_and_port(url: str) -> tuple[str, int | None]:
+    """Splits out a URL's host, and its port if it names one. Raises JobgpuError."""
     try:
         parts = urlsplit(url)
         if not parts.hostname:
@@ -45,7 +49,7 @@ def host_and_port(url: str) -> tuple[str, int | None]:
 
 @contextmanager
 def short_name(path: Path) -> Iterator[str]:
-    """A socket's name has at most 107 bytes, however long its folder's path is."""
+    """Yields a short path to a socket, whose name may have at most 107 bytes."""
     folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"
@@ -54,6 +58,8 @@ def short_name(path: Path) -> Iterator[str]:
 
 
 def peer_uid(connection: socket.socket) -> int:
+    """The uid of the process at the other end of a unix socket, as the kernel tells it."""
+    # struct ucred: the process id, the uid and the gid.
     layout = struct.Struct("iII")
     found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
     return int(layout.unpack(found)[1])

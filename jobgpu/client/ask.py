@@ -16,7 +16,7 @@ from jobgpu.queries.query import SETTINGS, Answer, Context, Everything, Query, R
 
 
 def ask(config: Config, query: Query[Request, Answer], request: Request) -> Answer:
-    """Of the database, if it is here and the caller can open it, and else of the collector."""
+    """Answers a query from the database if the caller can open it here, else from the collector."""
     if not _is_callers_own(config, query.writes):
         if (answer := _ask_collector(config, query, request)) is not None:
             return answer
@@ -30,7 +30,7 @@ def ask(config: Config, query: Query[Request, Answer], request: Request) -> Answ
 
 
 def as_collector_has_it(config: Config, settings: SiteSettings | None = None) -> Config:
-    """These settings, with the collector's for all that shapes a report, a date or a cost.
+    """Overlays these settings with the collector's, for all that shapes a report or a cost.
 
     Unless they are at hand as `settings`, it is asked for them.
     """
@@ -55,7 +55,10 @@ def _ask_collector(
 
 @contextmanager
 def local_context(config: Config) -> Iterator[Context | None]:
-    """For reading more than one answer holds. None where the caller must `ask` the collector."""
+    """Opens the database for a caller who needs more than one answer holds.
+
+    Yields None where the caller must `ask` the collector.
+    """
     if not _is_callers_own(config, writes=False):
         yield None
         return
@@ -64,7 +67,10 @@ def local_context(config: Config) -> Iterator[Context | None]:
 
 
 def _is_callers_own(config: Config, writes: bool) -> bool:
-    """A mistyped $JOBGPU_DB must give an error, and not the cluster's figures."""
+    """Whether the caller is to open the database itself.
+
+    A mistyped $JOBGPU_DB must give an error, and not the cluster's figures.
+    """
     if is_named(config) and not _is_closed(config.database):
         return True
     return os.access(config.database, os.R_OK | (os.W_OK if writes else 0)) and is_home(config)

@@ -23,6 +23,8 @@ _MIN_TOKEN_BYTES = 32
 
 @dataclass(frozen=True)
 class Credential:
+    """A request's Authorization header, and the key that its answer must be signed with."""
+
     authorization: str
     key: bytes
 
@@ -39,24 +41,30 @@ class Caller:
 
 
 def statement(method: str, target: str, body: bytes) -> bytes:
+    """The text that a credential vouches for: a request's method, target and body's hash."""
     digest = f" sha256={hashlib.sha256(body).hexdigest()}" if body else ""
     return f"jobgpu {method} {target}{digest}".encode()
 
 
 def munge_credential(config: CollectorConfig, stated: bytes) -> Credential:
+    """Makes a credential that names this user, and that only the collector can decode."""
     key = secrets.token_hex().encode()
     credential = munge.encode(stated + b" key=" + key, collector_uid(config), config.munge_socket)
     return Credential(f"Munge {credential}", key)
 
 
 def token_credential(token: bytes, stated: bytes) -> Credential:
-    """The token never travels. A replay can only deliver the same records again."""
+    """Makes a node's credential by signing a request with the shared token.
+
+    The token never travels. A replay can only deliver the same records again.
+    """
     nonce = secrets.token_hex(16)
     signature, key = _token_secrets(token, nonce, stated)
     return Credential(f"Token {nonce}.{signature.decode()}", key)
 
 
 def identify(config: CollectorConfig, authorization: str, stated: bytes) -> Caller:
+    """Checks a request's credential, and tells who sent it. Raises BadCredential."""
     scheme, _, value = authorization.partition(" ")
     if scheme.lower() == "munge":
         uid, payload = munge.decode(value.strip(), config.munge_socket)
@@ -76,10 +84,12 @@ def identify(config: CollectorConfig, authorization: str, stated: bytes) -> Call
 
 
 def proof(key: bytes, status: int, body: bytes) -> str:
+    """Signs an answer with the caller's key, to show that it comes from the collector."""
     return _signature(key, b"%d " % status + body).decode()
 
 
 def collector_uid(config: CollectorConfig) -> int:
+    """The uid of the login under which the collector runs."""
     try:
         return pwd.getpwnam(config.user).pw_uid
     except KeyError:
@@ -87,6 +97,7 @@ def collector_uid(config: CollectorConfig) -> int:
 
 
 def read_token(path: str) -> bytes:
+    """Reads the shared token, and refuses one that is short or open to other users."""
     try:
         with open(path, "rb") as file:
             mode, token = os.fstat(file.fileno()).st_mode, file.read().strip()

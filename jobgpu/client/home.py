@@ -41,7 +41,7 @@ def is_named(config: Config) -> bool:
 
 @contextmanager
 def own_database(config: Config, *, write: bool = False) -> Iterator[Database]:
-    """For a command that works on the database itself, and so only on the collector's machine."""
+    """Opens the database for a command that works on it, and so only on the collector's machine."""
     if not is_home(config):
         raise JobgpuError(
             f"this is not the collector's machine, since records go to {config.deliver_to}. Run "
@@ -57,7 +57,7 @@ def own_database(config: Config, *, write: bool = False) -> Iterator[Database]:
 
 @contextmanager
 def service_database(config: Config) -> Iterator[Database]:
-    """For what collects records, and so makes this the collector's machine."""
+    """Opens the database for collecting records, and marks this as the collector's machine."""
     _refuse_if_lost(config)
     with open_database(config.database, write=True) as db:
         _write(_note_of(config), _role(config))
@@ -86,14 +86,20 @@ def _note_of(config: Config) -> Path:
 
 
 def _marks(config: Config) -> list[Path]:
-    """In two places, since the state folder is usually on the database's own mount."""
+    """The files that show that a service has used the database.
+
+    They are in two places, since the state folder is usually on the database's own mount.
+    """
     key = zlib.crc32(os.fsencode(f"{socket.gethostname()} {config.database}"))
     folders = [Path(config.state_dir), *[config_path().parent] * os.path.isfile(config_path())]
     return [folder / f".database-{key:08x}" for folder in dict.fromkeys(folders)]
 
 
 def _role(config: Config) -> str:
-    """It changes when the collector's name passes to another machine, too."""
+    """The note's text, which says what this machine collects for.
+
+    It changes when the collector's name passes to another machine, too.
+    """
     url = collector_url(config)
     where = f"{url}, {'here' if _can_listen(url) else 'through another address'}" if url else ""
     return f"{socket.gethostname()} collects for {where or config.deliver_to}\n"
@@ -113,7 +119,7 @@ def _can_listen(url: str, *, free: bool = False) -> bool:
 
 
 def _write(path: Path, text: str) -> None:
-    """Where it can: /etc may be read-only, and a full disk must stop no pass."""
+    """Writes a file if it can: /etc may be read-only, and a full disk must stop no pass."""
     with suppress(OSError):
         if not path.exists() or path.read_bytes() != os.fsencode(text):
             write_atomically(path, os.fsencode(text))

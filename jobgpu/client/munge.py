@@ -12,22 +12,22 @@ from jobgpu import JobgpuError
 _OPT_SOCKET = 8
 _OPT_UID_RESTRICTION = 9
 _EMUNGE_BAD_CRED = 8
-"""This error and all after it are faults of the credential, and those before it are munged's."""
+"""The first error that is the credential's fault. Those before it are munged's."""
 
 
 _free = ctypes.CDLL(None).free
 
 
 class MungeUnavailable(JobgpuError):
-    pass
+    """MUNGE is not installed or does not answer, so no credential can be made or checked."""
 
 
 class BadCredential(JobgpuError):
-    pass
+    """A credential is missing, forged, too old, or made for another request."""
 
 
 def encode(payload: bytes, reader_uid: int, socket: str | None = None) -> str:
-    """A credential that names this process's user, and that only `reader_uid` can decode."""
+    """Makes a credential that names this process's user, and only `reader_uid` can decode."""
     library, credential = _library(), c_void_p()
     with _context(socket) as context:
         library.munge_ctx_set(context, _OPT_UID_RESTRICTION, c_uint(reader_uid))
@@ -40,7 +40,7 @@ def encode(payload: bytes, reader_uid: int, socket: str | None = None) -> str:
 
 
 def decode(credential: str, socket: str | None = None) -> tuple[int, bytes]:
-    """The sender's uid and payload. munged refuses one that is forged, old or seen before."""
+    """Returns a credential's uid and payload. munged refuses a forged, old or reused one."""
     library, payload, length, uid = _library(), c_void_p(), c_int(), c_uint()
     if not credential.startswith("MUNGE:") or not credential[len("MUNGE:") :].strip(":"):
         raise BadCredential("that is no MUNGE credential")

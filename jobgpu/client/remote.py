@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 class Unreachable(JobgpuError):
-    pass
+    """No connection to the collector could be made."""
 
 
 class _Failure(msgspec.Struct):
@@ -42,12 +42,15 @@ class _Failure(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Reply:
+    """The collector's answer to one request, not yet decoded."""
+
     status: int
     body: bytes
     version: str | None
     proof: str
 
     def decoded(self, shape: type[T]) -> T:
+        """Decodes the body as `shape`. Raises JobgpuError for a failure or another shape."""
         if self.status != HTTPStatus.OK:
             raise JobgpuError(self.reason + self._skew)
         try:
@@ -57,6 +60,7 @@ class Reply:
 
     @property
     def reason(self) -> str:
+        """Why the request failed, as text that is safe to print."""
         try:
             text = msgspec.json.decode(self.body, type=_Failure).error
         except (msgspec.MsgspecError, ValueError):
@@ -72,7 +76,7 @@ class Reply:
 
 
 def call_collector(config: Config, method: str, target: str, body: bytes = b"") -> Reply | None:
-    """By its socket on this machine, or else by its URL. None if it has neither."""
+    """Sends a request by the collector's socket here, or else its URL. None if it has neither."""
     url, path = collector_url(config), socket_path(config)
     if os.path.exists(path):
         try:
@@ -86,6 +90,8 @@ def call_collector(config: Config, method: str, target: str, body: bytes = b"") 
 def call_socket(
     config: CollectorConfig, path: Path, method: str, target: str, body: bytes = b""
 ) -> Reply:
+    """Sends a request over the collector's unix socket, and tries again while it is busy."""
+
     def attempt() -> Reply:
         connection = _UnixConnection(path, {0, os.geteuid(), auth.collector_uid(config)})
         return _exchange(connection, str(path), method, target, body, {})
@@ -102,6 +108,10 @@ def call_url(
     *,
     token: bytes | None = None,
 ) -> Reply:
+    """Sends a request with a credential, and checks that the answer is the collector's.
+
+    The credential is made from the token if one is given, and else by MUNGE.
+    """
     stated = auth.statement(method, target, body)
 
     def attempt() -> Reply:
@@ -122,6 +132,7 @@ def call_url(
 
 
 def send_records(config: CollectorConfig, url: str, bodies: Iterable[bytes]) -> list[Receipt]:
+    """Delivers encoded records to the collector, and returns a receipt for each."""
     lines = [body.replace(b"\n", b" ") + b"\n" for body in bodies]
     token = auth.read_token(config.token_file) if config.token_file else None
     reply = call_url(config, url, "POST", "/v1/records", b"".join(lines), token=token)
@@ -134,6 +145,7 @@ class _UnixConnection(HTTPConnection):
         self._path, self._trusted_uids = path, trusted_uids
 
     def connect(self) -> None:
+        """Connects, and refuses a socket on which anyone but a trusted user listens."""
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(_CONNECT_TIMEOUT_S)
         with short_name(self._path) as name:

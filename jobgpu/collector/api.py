@@ -36,6 +36,7 @@ class _Selecting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     until: str | None = None
 
     def selection(self, context: Context) -> Selection:
+        """Turns the URL's parameters into a selection of runs. Raises BadRequest."""
         since, until = (_time(text, context) for text in (self.since, self.until))
         if since is not None and until is not None and until <= since:
             raise BadRequest("until must be later than since")
@@ -66,16 +67,19 @@ Parameters = TypeVar("Parameters", bound=_Selecting)
 
 
 def read_api(readers: Readers) -> Blueprint:
+    """Makes the routes under /v1 that read jobs and usage."""
     api = Blueprint("v1", __name__, url_prefix="/v1")
 
     @api.get("/viewer")
     def viewer() -> Response:
+        """Tells the caller who they are, and what they may see."""
         with readers.context() as context:
             told = ("user", "accounts", "sees_all", "admin")
             return as_json({name: getattr(context.viewer, name) for name in told})
 
     @api.get("/jobs")
     def jobs() -> Response:
+        """Gives a page of runs, the last to be stored first."""
         with readers.context() as context:
             page = _parameters(_JobsPage)
             job = None if page.job is None else parse_job(page.job)
@@ -86,6 +90,7 @@ def read_api(readers: Readers) -> Blueprint:
 
     @api.get("/jobs/<job>")
     def job(job: str) -> Response:
+        """Gives one job's newest run, or the summary of its array or components."""
         with readers.context() as context:
             selection = _parameters(_Selecting).selection(context)
             answer = JOB.run(context, JobRequest(job=parse_job(job), selection=selection))
@@ -97,6 +102,7 @@ def read_api(readers: Readers) -> Blueprint:
 
     @api.get("/usage")
     def usage() -> Response:
+        """Gives a page of usage, grouped as asked."""
         with readers.context() as context:
             page = _parameters(_UsagePage)
             asked = UsageRequest(

@@ -32,7 +32,7 @@ def served_queries() -> dict[str, Query[Any, Any]]:
 
 
 def create_app(settings: Callable[[], Config], clock: Callable[[], float] = time.time) -> Flask:
-    """The WSGI app. Each group of routes is admitted with its own way of identifying callers."""
+    """Makes the WSGI app, in which each group of routes can identify callers its own way."""
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BATCH_BYTES
     gate = app.extensions["gate"] = Gate(app, partial(cluster_caller, settings().collector))
@@ -47,10 +47,12 @@ def _for_nodes(writer: Writer) -> Blueprint:
 
     @routes.get("/v1/status")
     def status() -> Response:
+        """Tells the collector's version, and the newest version of record that it reads."""
         return as_json(Status(__version__, VERSION))
 
     @routes.post("/v1/records")
     def records() -> Response:
+        """Stores a node's records, one on each line, and answers with their receipts."""
         if not caller().may_deliver:
             raise Forbidden("only root may deliver records")
         body = request.get_data()
@@ -67,7 +69,7 @@ def _for_commands(readers: Readers) -> Blueprint:
 
     @routes.post("/internal/<name>")
     def internal(name: str) -> Response:
-        """For jobgpu's own commands. These shapes change from release to release."""
+        """Runs a query for jobgpu's own commands. These shapes change from release to release."""
         if name not in queries:
             raise NotFound(f"the collector knows no question called {name!r}")
         query = queries[name]

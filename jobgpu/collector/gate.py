@@ -29,7 +29,7 @@ from jobgpu.queries.query import Context
 from jobgpu.store.database import StoreError, is_outage, open_database
 
 PEER_UID = "jobgpu.peer_uid"
-"""Put in the WSGI environment by the unix socket's server. No header can set such a key."""
+"""The key under which the unix socket's server gives the caller's uid. No header can set it."""
 MAX_READS = 8
 MAX_READS_BY_ONE_USER = 3
 
@@ -50,7 +50,7 @@ class Readers:
 
     @contextmanager
     def context(self, *, admin_only: bool = False, writes: bool = False) -> Iterator[Context]:
-        """The database as the present request's caller may see it."""
+        """Opens the database as the present request's caller may see it."""
         uid = caller().uid
         if uid is None:
             raise Forbidden("the token is for delivering records, and cannot read them")
@@ -78,7 +78,7 @@ class Readers:
 
 
 class Gate:
-    """No route of its app is reached by a caller that the route's own group has not identified.
+    """Has each request's caller identified, in the way of its route's group, before the route runs.
 
     `usual` identifies the callers of unknown paths, and of routes that are in no admitted group.
     """
@@ -100,7 +100,7 @@ class Gate:
 
 
 def cluster_caller(config: CollectorConfig) -> auth.Caller:
-    """A user or a node of the cluster: by the unix socket, by MUNGE or by the nodes' token."""
+    """Identifies a user or a node of the cluster, by the unix socket, MUNGE or the nodes' token."""
     if (uid := request.environ.get(PEER_UID)) is not None:
         return auth.Caller(uid, may_deliver=uid == 0)
     stated = auth.statement(request.method, request.environ["REQUEST_URI"], request.get_data())
@@ -123,11 +123,13 @@ def _signed(response: Response) -> Response:
 
 
 def caller() -> auth.Caller:
+    """Who made the present request, as the gate identified them."""
     found: auth.Caller = g.caller
     return found
 
 
 def as_json(value: Any, status: int = 200) -> Response:
+    """Makes an HTTP response with a value as its JSON body."""
     return Response(msgspec.json.encode(value), status, mimetype="application/json")
 
 

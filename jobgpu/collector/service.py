@@ -43,7 +43,10 @@ log = logging.getLogger(__name__)
 
 
 def serve(config: Config, address: tuple[str, int], stop: threading.Event) -> None:
-    """Until `stop` is set. Whatever is cut short then has no receipt, and is sent again."""
+    """Runs the collector until `stop` is set.
+
+    Whatever is cut short then has no receipt, and is sent again.
+    """
     if config.collector.token_file:
         read_token(config.collector.token_file)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns at each burst
@@ -96,7 +99,10 @@ def _tcp_socket(address: tuple[str, int]) -> socket.socket:
 
 @contextmanager
 def _unix_socket(path: Path) -> Iterator[socket.socket]:
-    """Open to all, since the kernel says who calls. The lock keeps a live one from being taken."""
+    """Binds the socket for local users, which is open to all since the kernel says who calls.
+
+    A lock keeps the socket of a running collector from being taken.
+    """
     listener = socket.socket(socket.AF_UNIX)
     with ExitStack() as stack:
         try:
@@ -116,6 +122,7 @@ def _unix_socket(path: Path) -> Iterator[socket.socket]:
 
 class _PeerTask(WSGITask):
     def get_environment(self) -> Any:
+        """Adds the caller's uid to the request's WSGI environment."""
         connection: Any = self.channel.socket
         return {**super().get_environment(), PEER_UID: peer_uid(connection)}
 

@@ -30,7 +30,7 @@ class Viewers:
         self._asking = threading.Lock()
 
     def of(self, uid: int, now: float) -> Viewer | None:
-        """None for a uid that has no login here."""
+        """Works out what the person with this uid may see. None if it has no login here."""
         try:
             login = pwd.getpwuid(uid)
         except KeyError:
@@ -45,7 +45,10 @@ class Viewers:
         )
 
     def _accounts_of(self, user: str, now: float) -> tuple[str, ...]:
-        """While Slurm is silent its last answer holds for an hour, and then nobody coordinates."""
+        """The accounts that a user coordinates.
+
+        While Slurm is silent its last answer holds for an hour, and then nobody coordinates.
+        """
         # Only the first answer is waited for, so that a slow slurmdbd holds up just one caller.
         if self._asking.acquire(blocking=self._asked_at == -math.inf):
             try:
@@ -65,7 +68,10 @@ class Viewers:
 
 
 def _is_in(login: pwd.struct_passwd, groups: tuple[str, ...]) -> bool:
-    """Asks for the user's groups, because directories often leave a group's members unlisted."""
+    """Whether a login is in any of the groups.
+
+    It asks for the user's groups, because directories often leave a group's members unlisted.
+    """
     for name in groups:
         with suppress(KeyError):
             if grp.getgrnam(name).gr_gid in os.getgrouplist(login.pw_name, login.pw_gid):

@@ -18,7 +18,7 @@ _Delivery = tuple[list[bytes], Future[list[Receipt]]]
 
 
 class Writer:
-    """Deliveries that arrive during one commit share the next, and so one wait for the disk."""
+    """Stores deliveries on one thread. Those that arrive during one commit share the next."""
 
     def __init__(self, settings: Callable[[], Config]) -> None:
         self._settings = settings
@@ -26,12 +26,16 @@ class Writer:
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
     def take(self, bodies: list[bytes]) -> list[Receipt]:
+        """Stores records, and returns their receipts once they are committed."""
         receipts = Future[list[Receipt]]()
         self._waiting.put((bodies, receipts))
         return receipts.result()
 
     def _run(self) -> None:
-        """Opening the database costs more than storing a record, so it stays open while busy."""
+        """Stores deliveries for ever.
+
+        Opening the database costs more than storing a record, so it stays open while busy.
+        """
         while group := self._next_group(None):
             try:
                 with open_database(self._settings().database, write=True, create=False) as db:

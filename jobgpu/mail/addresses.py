@@ -14,13 +14,16 @@ _COMMAND_TIMEOUT_S = 10
 
 
 class AddressBook:
-    """Lives for one pass, so that a corrected file is seen by the next."""
+    """Finds people's addresses. It lives for one pass, so that the next sees a corrected file."""
 
     def __init__(self, config: MailConfig) -> None:
         self._config = config
 
     def address_of(self, recipient: str) -> str:
-        """`recipient` is a login or an address. A login may have an @ too, so the file is first."""
+        """The address for a login or an address. Raises Undeliverable or TryLater.
+
+        A login may have an @ too, so the file is asked first.
+        """
         config = self._config
         address = self.listed.get(recipient.lower())
         if address is None and "@" in recipient:

@@ -30,6 +30,7 @@ _ROWS = {"user": 5, "account": 10, "cluster": 10}
 
 
 def period_of(config: Config, since: float | None, until: float) -> Selection:
+    """The time that a digest covers, which by default is `digest_days` up to `until`."""
     usual = max(0.0, until - config.mail.digest_days * DAY_S)
     return Selection(since=usual if since is None else since, until=until)
 
@@ -60,7 +61,10 @@ class Digest:
         self._only = only
 
     def queue(self) -> int:
-        """Returns how many were new. A round that is cut short is completed by the next."""
+        """Queues the round's mails, and returns how many were new.
+
+        A round that is cut short is completed by the next.
+        """
         db, queued = self._context.db, 0
         with sole(self._config.database, "digest", wait=True):
             mails = self.mails()
@@ -69,6 +73,7 @@ class Digest:
         return queued
 
     def mails(self) -> Iterator[Mail]:
+        """Writes each digest that is due. One that cannot be made is noted in `failures`."""
         for plan in self._wanted(self._plans()):
             try:
                 yield from self._mails_of(plan)

@@ -21,7 +21,7 @@ from jobgpu.store.runs.rows import load_run
 
 
 def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str) -> Mail:
-    """Addressed to the job's owner."""
+    """Writes the end-of-job mail for a job or an array, addressed to its owner."""
     db, config = context.db, context.config
     figures: dict[str, Any] = {}
     if not lines:

@@ -35,7 +35,10 @@ _PASS_ON_FOR_S = 1800  # ends before `mailprog` would take the spool for neglect
 
 
 def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = math.inf) -> bool:
-    """True while notices wait. One that fails holds up no other, and is reported at the end."""
+    """Turns Slurm's notices into queued mail, and returns True while any still waits.
+
+    One that fails holds up no other, and is reported at the end.
+    """
     if config.mail.configured and config.mail.job_reports:
         create_spool(config)
     if not notice_files(spool_of(config)):
@@ -57,7 +60,10 @@ def queue_job_mail(db: Database, config: Config, now: float, budget_s: float = m
 
 
 def _settle(db: Database, config: Config, path: Path, now: float) -> None:
-    """The file goes only after the mail is queued, and its key keeps that from happening twice."""
+    """Queues a notice's mail, passes it to the site's program, or leaves it to wait.
+
+    The file goes only after the mail is queued, and its key keeps that from happening twice.
+    """
     notice = _read_notice(path)
     if not config.mail.configured:
         _leave_to_site(config, path, notice, now)
@@ -83,7 +89,10 @@ def _settle(db: Database, config: Config, path: Path, now: float) -> None:
 
 
 def _read_notice(path: Path) -> Notice:
-    """Whoever writes one can have anyone's report mailed anywhere, so its owner is checked."""
+    """Reads a notice, and sets aside a file that is none.
+
+    Whoever writes one can have anyone's report mailed anywhere, so its owner is checked.
+    """
     try:
         notice = msgspec.json.decode(read_trusted(path, trusted_owners(path.parent)), type=Notice)
         if not notice.is_end:
@@ -94,7 +103,7 @@ def _read_notice(path: Path) -> Notice:
 
 
 def _mails_of(context: Context, notice: Notice, lines: list[RunLine]) -> list[Mail]:
-    """One for each recipient, or none if nothing shows that the job had a GPU."""
+    """Writes a mail for each recipient, or none if nothing shows that the job had a GPU."""
     if not lines and not (notice.tasks and notice.tasks.ran_on_gpus):
         return []
     mail = job_letter(context, notice, lines, key=_key(notice, notice.at))
@@ -107,7 +116,10 @@ def _key(notice: Notice, at: float) -> str:
 
 
 def _is_repeat(db: Database, notice: Notice) -> bool:
-    """Slurm tells twice of an array that is cancelled with both running and pending tasks."""
+    """Whether a mail about this job's end was queued within a minute of the notice.
+
+    Slurm tells twice of an array that is cancelled with both running and pending tasks.
+    """
     first, last = (_key(notice, notice.at + shift_s) for shift_s in (-_REPEAT_S, _REPEAT_S))
     return has_key_between(db, first, last)
 

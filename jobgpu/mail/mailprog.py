@@ -37,6 +37,7 @@ def take(config: Config, notice: Notice) -> bool:
 
 
 def main() -> int:
+    """Handles one call from Slurm, and returns 0 if jobgpu has taken the mail."""
     env = {name: os.fsencode(text) for name, text in os.environ.items() if name.startswith("SLURM")}
     notice = Notice(at=time.time(), arguments=tuple(map(os.fsencode, sys.argv[1:])), env=env)
     try:

@@ -16,7 +16,7 @@ from jobgpu.report.environment import render
 
 
 class _Headers(HeaderRegistry):
-    """Parsing headers is most of the cost of a message, and most are the same in every one."""
+    """Caches parsed headers, which are most of a message's cost and mostly the same in each."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,11 +39,12 @@ _UNSET_SENDER = "jobgpu@localhost"  # for a dry run at a site that has not chose
 
 
 def new_message_id(config: MailConfig) -> str:
+    """Makes a unique Message-ID in the sender's domain."""
     return make_msgid(domain=(config.sender or _UNSET_SENDER).partition("@")[2])
 
 
 def one_line(text: str) -> str:
-    """Text that stays text in a header.
+    """Makes text safe for a header: one short line, with no controls or encoded words.
 
     The email package decodes what looks like an encoded word, which can hold a line break.
     """
@@ -59,6 +60,7 @@ def build_message(
     date: float,
     test_recipient: str | None = None,
 ) -> bytes:
+    """Encodes a mail as a MIME message with both its text and its HTML."""
     message = EmailMessage(_POLICY)
     # Raw, since folding it again loses the quotes around a name with a comma and an accent.
     message.set_raw("From", formataddr((config.sender_name, config.sender or _UNSET_SENDER)))
@@ -90,7 +92,7 @@ def compose(
     figures: dict[str, Any] | None = None,
     account: str | None = None,
 ) -> Mail:
-    """From mail/`template`.txt, whose first line is the subject, and mail/`template`.html."""
+    """Writes a mail from mail/`template`.txt, whose first line is the subject, and its .html."""
     values = {"mail": config.mail, "footer": config.report.footer, **values}
     subject, _, text = render(f"mail/{template}.txt", config, **values).lstrip().partition("\n")
     subject = one_line(subject.removeprefix("Subject:"))

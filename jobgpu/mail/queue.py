@@ -24,6 +24,8 @@ _LONGEST_WAIT_S = 3600
 
 
 class SendTally(Struct):
+    """What became of the mails in one round of sending."""
+
     sent: int = 0
     deferred: int = 0
     set_aside: int = 0
@@ -31,12 +33,13 @@ class SendTally(Struct):
 
 
 def require_configured(config: MailConfig) -> None:
+    """Raises JobgpuError unless mail is set up."""
     if not config.configured:
         raise JobgpuError("mail is not set up: set mail.sender, and mail.smtp or mail.sendmail")
 
 
 def enqueue(db: Database, config: MailConfig, mails: Iterable[Mail], now: float) -> int:
-    """All or none. Returns how many were not there already."""
+    """Queues all of the mails or none, and returns how many were not there already."""
     with transaction(db):
         return sum(
             store.queue_mail(db, mail, new_message_id(config), now, config.test_recipient)
@@ -68,6 +71,7 @@ def send_queued(
 
 
 def retry_wait_s(config: MailConfig, failures: int) -> float:
+    """The wait before the next try, which doubles with each failure up to an hour."""
     return min(config.retry_after_s * 2.0 ** min(failures - 1, 30), _LONGEST_WAIT_S)
 
 
@@ -86,6 +90,7 @@ class _Sender:
         return self._began + time.monotonic() - self._began_s
 
     def send_all(self, ids: list[int], budget_s: float) -> None:
+        """Sends mails in order until the time is up. If the server is down, the rest all fail."""
         # Each is loaded at its turn, since an opt-out withdraws those of its user.
         mails = filter(None, (store.load_mail(self._db, mail_id) for mail_id in ids))
         for mail in mails:

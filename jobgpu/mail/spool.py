@@ -20,11 +20,12 @@ _PROGRAM_TIMEOUT_S = 30
 
 
 def spool_of(config: Config) -> Path:
+    """The folder in which Slurm's notices wait."""
     return Path(config.mail.spool_dir or Path(config.state_dir) / "mail-spool")
 
 
 def create_spool(config: Config) -> None:
-    """Only SlurmUser may write there: a notice says whose report goes to which address."""
+    """Makes the spool, for SlurmUser alone: a notice says whose report goes to which address."""
     spool = spool_of(config)
     try:
         if not spool.parent.exists():
@@ -40,12 +41,16 @@ def create_spool(config: Config) -> None:
 
 
 def put_notice(spool: Path, notice: Notice) -> None:
+    """Leaves a notice in the spool, under a name that sorts by time."""
     name = f"{notice.at:017.6f}-{uuid.uuid4().hex}.json"
     write_atomically(spool / name, msgspec.json.encode(notice))
 
 
 def notice_files(spool: Path) -> list[Path]:
-    """Oldest first. Not by `glob`, to which a folder that it may not read looks empty."""
+    """Lists the waiting notices, oldest first.
+
+    It does not use `glob`, to which a folder that it may not read looks empty.
+    """
     try:
         names = os.listdir(spool)
     except FileNotFoundError:
@@ -59,7 +64,7 @@ def notice_files(spool: Path) -> list[Path]:
 
 
 def is_neglected(spool: Path, now: float) -> bool:
-    """A notice has outlasted any wait for records, so no collector is emptying the spool."""
+    """Whether a notice has outlasted any wait for records, so that no collector is at work."""
     waiting = notice_files(spool)
     return bool(waiting) and waiting[0].name < f"{now - NEGLECTED_AFTER_S:017.6f}"
 

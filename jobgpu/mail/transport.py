@@ -32,23 +32,30 @@ _SENDMAIL_REFUSALS = (os.EX_DATAERR, os.EX_NOUSER, os.EX_NOHOST)
 
 
 class Transport(Protocol):
-    def send(self, address: str, message: bytes) -> None:
-        """Returns once another program answers for the message, or raises one of `failures`."""
+    """A way to hand messages over for delivery."""
 
-    def close(self) -> None: ...
+    def send(self, address: str, message: bytes) -> None:
+        """Hands a message over, or raises Undeliverable, TryLater or ServerDown."""
+
+    def close(self) -> None:
+        """Ends any connection that was kept between messages."""
 
 
 def transport_for(config: MailConfig) -> Transport:
+    """Picks the way to send that the settings name: SMTP or sendmail."""
     return Smtp(config) if config.smtp else Sendmail(config)
 
 
 class Smtp:
+    """Sends through an SMTP server, with several messages on one connection."""
+
     def __init__(self, config: MailConfig) -> None:
         self._config = config
         self._session: smtplib.SMTP | None = None
         self._handed = 0
 
     def send(self, address: str, message: bytes) -> None:
+        """Sends one message, or raises Undeliverable, TryLater or ServerDown."""
         if self._handed == _MAILS_A_CONNECTION:
             self.close()
         session = self.connect()
@@ -60,6 +67,7 @@ class Smtp:
             raise self._failure(error, address) from error
 
     def connect(self) -> smtplib.SMTP:
+        """Returns the open connection, or makes one and logs in. Raises ServerDown."""
         if self._session is None:
             try:
                 self._session = self._open()
@@ -71,6 +79,7 @@ class Smtp:
         return self._session
 
     def close(self) -> None:
+        """Ends the connection, if there is one, whether or not the server still answers."""
         session, self._session, self._handed = self._session, None, 0
         if session is not None:
             with suppress(OSError):
@@ -108,10 +117,13 @@ class Smtp:
 
 
 class Sendmail:
+    """Sends through the local sendmail program."""
+
     def __init__(self, config: MailConfig) -> None:
         self._command = [config.sendmail or "", "-i", "-f", config.sender or "", "--"]
 
     def send(self, address: str, message: bytes) -> None:
+        """Pipes one message to sendmail, or raises Undeliverable, TryLater or ServerDown."""
         try:
             done = subprocess.run(
                 [*self._command, address],
@@ -127,11 +139,14 @@ class Sendmail:
             raise failure(f"sendmail exited with {done.returncode}: {said}")
 
     def close(self) -> None:
-        """Each message had a process of its own."""
+        """Does nothing, since each message had a process of its own."""
 
 
 def _qualify_name(session: smtplib.SMTP) -> None:
-    """RFC 5321, 2.3.5: EHLO takes a full domain name or an address. Strict servers insist."""
+    """Greets the server with this machine's address, if its name has no domain.
+
+    RFC 5321, 2.3.5: EHLO takes a full domain name or an address. Strict servers insist.
+    """
     if "." not in session.local_hostname and session.sock:
         address = session.sock.getsockname()[0]
         session.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"

@@ -21,7 +21,10 @@ _NO_ADDRESS = "no-address@invalid"
 def write_mails(
     config: MailConfig, mails: Iterable[Mail], folder: Path, now: float, problems: list[str]
 ) -> int:
-    """As .eml files that only the caller can read. Adds to `problems` each that has no address."""
+    """Writes mails as .eml files that only the caller can read, and returns how many.
+
+    Each that has no address is written too, and noted in `problems`.
+    """
     book = AddressBook(config)
     names: set[str] = set()
     try:
@@ -40,7 +43,7 @@ def write_mails(
 
 
 def send_trial(config: Config, recipient: str, now: float) -> str:
-    """Returns the address that it went to."""
+    """Sends a test mail at once, and returns the address that it went to."""
     require_configured(config.mail)
     address = AddressBook(config.mail).address_of(recipient)
     values = {"recipient": address}
