@@ -35,9 +35,11 @@ _MODULES = {name: module for section in SECTIONS.values() for name, module in se
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Names the commands without importing any."""
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Imports the module of one command, and returns the command."""
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"jobgpu.cli.{_MODULES[cmd_name]}")
@@ -45,6 +47,7 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists the commands in the help, under their sections."""
         for title, section in SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in section}
             with formatter.section(title):
@@ -53,6 +56,7 @@ class _Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Runs the command, and turns jobgpu's errors and a full disk into a plain message."""
         try:
             return super().invoke(ctx)
         except JobgpuError as error:

@@ -13,6 +13,7 @@ from jobgpu.node.process import agent_pid, stop_agent
 
 
 def this_node() -> str:
+    """This machine's name in Slurm: the one that slurmd gave, or else the short host name."""
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
 
 

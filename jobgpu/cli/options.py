@@ -48,17 +48,17 @@ def site_config() -> Config:
 
 
 def to_time(text: str) -> float:
-    """For `type=`: seconds since 1970, read in the site's time zone."""
+    """Parses an option's time in the site's zone, into seconds since 1970."""
     return read_time(text, site_config().accounting.zone, time.time())
 
 
 def to_month(text: str) -> str:
-    """For `type=`: a month in the form 2026-03."""
+    """Parses an option's month into the form 2026-03."""
     return read_month(text, site_config().accounting.zone, time.time())
 
 
 def to_nodes(text: str) -> tuple[str, ...]:
-    """For `type=`: Slurm's list of nodes, such as n[1-4],n9."""
+    """Parses an option's list of nodes in Slurm's form, such as n[1-4],n9."""
     nodes = expand(text)
     if not 0 < len(nodes) <= MAX_NAMES:
         raise ValueError(f"name between 1 and {MAX_NAMES} nodes")
@@ -66,7 +66,7 @@ def to_nodes(text: str) -> tuple[str, ...]:
 
 
 def format_option(*formats: str) -> Callable[[Command], Command]:
-    """Passes `format`. The first is the default."""
+    """Makes the `--format` option, with the first of the formats as its default."""
     return click.option(
         "--format",
         type=click.Choice(formats, case_sensitive=False),
@@ -79,7 +79,7 @@ def format_option(*formats: str) -> Callable[[Command], Command]:
 def names_option(
     *flags: str, metavar: str, help: str, convert: Callable[[str], str] = str
 ) -> Callable[[Command], Command]:
-    """A list that is separated by commas, or repeated, or both. Passes a tuple."""
+    """Makes an option whose names are separated by commas, or repeated, and passed as a tuple."""
 
     def split(_context: click.Context, _option: click.Parameter, given: Iterable[str]) -> Any:
         names = [name.strip() for text in given for name in text.split(",") if name.strip()]
@@ -96,7 +96,10 @@ def names_option(
 
 
 def one_of(names: Iterable[str], synonyms: Mapping[str, str] | None = None) -> Callable[[str], str]:
-    """For `convert=`. Letter case does not matter, and a hyphen will do for an underscore."""
+    """Makes a `convert` for `names_option` that takes only these names and their synonyms.
+
+    Letter case does not matter, and a hyphen will do for an underscore.
+    """
     spellings = {name: name for name in names}
     known = ", ".join(spellings)
     spellings = {word.lower(): name for word, name in {**spellings, **(synonyms or {})}.items()}
@@ -146,7 +149,7 @@ _SELECTING = (
 
 
 def selection_options(command: Command) -> Command:
-    """Passes one argument, `selection`."""
+    """Gives a command the options that select runs, and passes them as one `selection`."""
 
     @functools.wraps(command)
     def with_selection(*args: Any, month: str | None, **given: Any) -> Any:
@@ -165,10 +168,11 @@ def selection_options(command: Command) -> Command:
 
 
 def check_order(since: float | None, until: float | None) -> None:
+    """Raises a usage error unless `--until` is later than `--since`."""
     if since is not None and until is not None and until <= since:
         raise click.UsageError("--until must be later than --since (a date alone means its start)")
 
 
 def print_page(text: str, format: str, style: Style) -> None:
-    """Only text is for the terminal. The other formats are UTF-8 in every locale."""
+    """Prints a rendered page. Only text follows the locale: the other formats are always UTF-8."""
     click.echo(text if format == "text" else text.encode(), nl=False, color=style.colour)

@@ -53,7 +53,7 @@ def _kind(values: Iterable[object]) -> Kind:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can give two columns one name, and JSON would keep only the last."""
+    """Makes columns' names unique. A join can repeat one, and JSON would keep only the last."""
     taken: list[str] = []
     for name in names:
         while name in taken:

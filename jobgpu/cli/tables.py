@@ -38,7 +38,10 @@ def print_table(
     nested: bool = True,
     spare: Sequence[str] = (),
 ) -> None:
-    """A terminal that is too narrow does without `spare` columns. A pipe gets them all."""
+    """Prints rows in any of the table formats.
+
+    A terminal that is too narrow does without `spare` columns. A pipe gets them all.
+    """
     if format == "parquet":
         if _is_terminal():
             raise click.UsageError("Parquet is not text: send it to a file with > FILE.parquet")
@@ -59,7 +62,7 @@ def _is_terminal() -> bool:
 
 
 def print_notes(format: str, notes: Iterable[str]) -> None:
-    """Under a table, or on standard error where they would spoil data."""
+    """Prints notes under a table, or on standard error where they would spoil data."""
     style = terminal_style()
     for number, note in enumerate(notes):
         if format == "markdown":
@@ -73,7 +76,10 @@ def print_notes(format: str, notes: Iterable[str]) -> None:
 def choose_columns(
     columns: Sequence[Column], wanted: Sequence[str], usual: Iterable[str] | None
 ) -> list[int]:
-    """Places in `columns`. `breakdown` stands for every `breakdown.` column."""
+    """The places of the columns to print: those wanted, else the usual ones, else all.
+
+    `breakdown` stands for every `breakdown.` column.
+    """
     names = [column.name for column in columns]
     if "all" in wanted or (not wanted and usual is None):
         return list(range(len(names)))
@@ -94,12 +100,13 @@ def print_columns(
     zone: tzinfo,
     spare: Sequence[str] = (),
 ) -> None:
+    """Prints a table with only the columns at these places."""
     chosen = ([row[place] for place in places] for row in rows)
     print_table(format, [columns[place] for place in places], chosen, zone, spare=spare)
 
 
 def sort_column(text: str, names: Sequence[str]) -> str:
-    """`idle` will do for `idle_gpu_hours`."""
+    """Finds the column that `--sort` names, where `idle` will do for `idle_gpu_hours`."""
     word = text.lower().replace("-", "_")
     for ending in ("", "_gpu_hours", "_hours", "_kwh", "_kg", "_peak_bytes"):
         if word + ending in names:

@@ -23,6 +23,7 @@ from jobgpu.report.top import render_top
 
 _ORDERS: dict[str, Order] = {"w": "wasted", "s": "start", "u": "user"}
 _KEYS = "q: quit   sort by  w: wasted hours  s: start  u: user"
+# To the alternate screen with no cursor and no wrapping of lines, and back again.
 _OWN_SCREEN, _SHELLS_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
@@ -83,7 +84,10 @@ def _screen(config: Config, request: RunningRequest) -> str:
 
 
 def _key_within(seconds: float) -> str | None:
-    """Empty if the terminal has gone. All that waits is read, so a held key costs one query."""
+    """Waits for a key. Returns None if none comes, and '' if the terminal has gone.
+
+    All that waits is read, so a held key costs one query.
+    """
     if not select.select([sys.stdin], [], [], seconds)[0]:
         return None
     return os.read(sys.stdin.fileno(), 1024).decode("latin-1")[-1:]

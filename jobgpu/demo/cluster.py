@@ -22,16 +22,20 @@ _MIG_CARDS = ((1, 7, 10_468_982_784), (3, 2, 42_412_802_048))
 
 
 class Place(Struct, frozen=True):
+    """A simulated device, with its node and its GRES type."""
+
     node: str
     gres_type: str
     device: Device
 
     @property
     def hot(self) -> bool:
+        """Whether this is the card with bad cooling."""
         return (self.node, self.device.minor) == HOT_CARD
 
 
 def record_id(job_id: int, node: str) -> str:
+    """Makes a record's id, which is the same in every run of the demo."""
     return hashlib.sha256(f"{job_id} {node}".encode()).hexdigest()[:32]
 
 
@@ -57,13 +61,15 @@ def _slots() -> list[Place]:
 
 
 class Scheduler:
+    """Remembers when each simulated device is next free."""
+
     def __init__(self) -> None:
         self._free_at = dict.fromkeys(_slots(), 0.0)
 
     def place(
         self, submitted: float, elapsed_s: float, gres_type: str, count: int
     ) -> tuple[float, list[Place]]:
-        """The job's start and its devices, on the nodes that have been free for longest."""
+        """Books devices for a job on the nodes that are free first. Returns its start and those."""
         free_at, by_node = self._free_at, dict[str, list[Place]]()
         for slot in sorted(free_at, key=free_at.__getitem__):
             if slot.gres_type == gres_type:

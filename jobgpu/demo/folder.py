@@ -14,6 +14,8 @@ ELSEWHERE = "choose another folder with --dir"
 
 
 class DemoFolder:
+    """A folder in which the demo may replace only the files that it made itself."""
+
     def __init__(self, path: Path, listing: TextIO) -> None:
         self.path = path
         self._listing = listing
@@ -21,10 +23,11 @@ class DemoFolder:
         self._own = set(listing.read().splitlines())
 
     def owns(self, name: str) -> bool:
+        """Whether a file of this name is there, and the demo made it."""
         return name in self._own and (self.path / name).exists()
 
     def claim(self, name: str) -> Path:
-        """A path at which nothing lies."""
+        """Frees a name for a new file and returns its path. Refuses if another's file has it."""
         path = self.path / name
         if name in self._own:
             path.unlink(missing_ok=True)
@@ -36,13 +39,14 @@ class DemoFolder:
         return path
 
     def write(self, name: str, text: str) -> None:
+        """Writes a text file, in place of an earlier demo's."""
         with self.claim(name).open("x", encoding="utf-8") as file:
             file.write(text)
 
 
 @contextmanager
 def demo_folder(path: Path) -> Iterator[DemoFolder]:
-    """One that is new, empty or an earlier demo's. A second demo in it waits for the first."""
+    """Opens a folder that is new, empty or an earlier demo's. A second demo waits for the first."""
     marker = path / LIST_NAME
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -17,13 +17,13 @@ from jobgpu.model.summary import Summary
 _SEED = 1
 _HOUR_S = 3600
 _MONTH_S = 29 * 86400
-"""Short enough to lie within the last 30 calendar days at any time of day."""
+"""A month that is short enough to lie within the last 30 calendar days at any time of day."""
 _FIRST_JOB_ID = 1001
 _CPUS_A_GPU = 8
 
 
 def simulate(now: float) -> list[Run]:
-    """The same jobs every time, at the same distances from `now`."""
+    """Makes two months of runs: the same jobs every time, at the same distances from `now`."""
     random, scheduler, job_ids = Random(_SEED), Scheduler(), count(_FIRST_JOB_ID)
     runs = []
     for ago_s, hours, habit in sorted(_submissions(random), key=lambda each: -each[0]):
@@ -42,7 +42,7 @@ def simulate(now: float) -> list[Run]:
 
 
 def _submissions(random: Random) -> Iterator[tuple[int, float, Habit]]:
-    """How long ago each was, and the hours that its jobs take."""
+    """Yields each submission: how long ago it was, the hours that its jobs take, and its habit."""
     for habit in HABITS:
         for months_ago, number in zip((1, 0), habit.submissions, strict=True):
             for turn in range(number):

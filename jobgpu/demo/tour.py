@@ -35,17 +35,22 @@ DATABASE_NAME = "jobgpu.db"
 
 
 class Tour(Struct, frozen=True, kw_only=True):
+    """The assessed jobs and the overviews that the demo shows."""
+
     config: Config
     recorded: list[Assessment]
     examples: list[Assessment]
     """For each finding of the month, the job with most at stake."""
     cluster: Overview
     summaries: list[Overview]
-    """Each user's, and each account's."""
+    """The overview of each user, and of each account."""
 
 
 def run_demo(path: Path, now: float, style: Style, program: str) -> str:
-    """Returns what to print. The site's settings play no part."""
+    """Builds the demo's database and pages in a folder, and returns the text to print.
+
+    The site's settings play no part.
+    """
     with demo_folder(path) as folder:
         config = Config(database=str(_new_database(folder, now)))
         with open_database(config.database, write=True) as db:
@@ -68,7 +73,10 @@ def run_demo(path: Path, now: float, style: Style, program: str) -> str:
 
 
 def _new_database(folder: DemoFolder, now: float) -> Path:
-    """While $JOBGPU_DB names the demo's database, `import` and `run` put real jobs in it."""
+    """Clears the place for a new database, unless the old one holds real jobs.
+
+    While $JOBGPU_DB names the demo's database, `import` and `run` put real jobs in it.
+    """
     if folder.owns(DATABASE_NAME):
         with open_database(path := folder.path / DATABASE_NAME) as db:
             total = total_of(Context(db, Config(), OWNER, now), UsageRequest())
@@ -80,7 +88,7 @@ def _new_database(folder: DemoFolder, now: float) -> Path:
 
 
 def _store(db: Database, config: Config, runs: list[Run]) -> None:
-    """Slurm's word on each run, and then its nodes' records as the collector takes them in."""
+    """Stores Slurm's word on each run, and then its nodes' records as the collector would."""
     with changing(db, config) as change:
         for run in runs:
             key = insert_run(db, run)

@@ -34,6 +34,8 @@ Effect = Literal["stored", "replaced", "known"]
 
 
 class Target(Struct, frozen=True, kw_only=True):
+    """The job that a log is to become, or to be added to."""
+
     name: str
     job_id: int | None = None
     user: str | None = None
@@ -42,6 +44,8 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class Stored(Struct, frozen=True):
+    """What became of a log, and the run that now holds it."""
+
     outcome: Effect
     run: Run
     namesakes: list[str]
@@ -49,6 +53,10 @@ class Stored(Struct, frozen=True):
 
 
 def store_log(db: Database, config: Config, log: Log, target: Target, now: float) -> Stored:
+    """Stores a log as a job of its own, or adds it to a cluster's unmeasured job.
+
+    The same log is stored only once.
+    """
     with changing(db, config) as change:
         if target.cluster != IMPORTED_CLUSTER:
             key, outcome = _attach(change, log, target)
@@ -109,7 +117,7 @@ def _store_numbered(
 
 
 def _attach(change: Change, log: Log, target: Target) -> tuple[int, Effect]:
-    """Give its figures to a run that Slurm told of and that nothing measured."""
+    """Gives a log's figures to a run that Slurm told of and that nothing measured."""
     db = change.db
     key, run, start = _run_around(db, log, target)
     _check_user(run, target)

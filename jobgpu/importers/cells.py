@@ -60,7 +60,11 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 @lru_cache(maxsize=4096)  # most of a log's cells repeat
 def parse_number(cell: str, unit: str, header_unit: str | None, mark: str | None) -> float:
-    """In the catalogue's unit. `unit` is the tool's, and `mark` the file's decimal mark."""
+    """Reads a cell as a number in the catalogue's unit. Raises ValueError.
+
+    `unit` is the tool's own, for when neither the cell nor the header names one. `mark` is the
+    file's decimal mark.
+    """
     quantity, factor = _UNITS[unit.lower()]
     digits, named = (cell, "") if cell.isascii() and cell.isdigit() else _split(cell)
     if named := named or header_unit or "":
@@ -76,6 +80,7 @@ def parse_number(cell: str, unit: str, header_unit: str | None, mark: str | None
             f"{digits} can be read in two ways: save the file with no thousands separators"
         )
     elif mark is None:
+        # Its only mark, which stands before three digits.
         mark = digits[-4]
     if _GROUPED[mark].fullmatch(digits):
         digits = digits.replace("," if mark == "." else ".", "")

@@ -8,7 +8,7 @@ _AS_WRITTEN = "write times as 2026/12/25 17:27:36"
 
 
 class LogClock:
-    """Takes a log's stamps in order: the last one tells which side of midnight the next is on."""
+    """Reads a log's stamps in order: the last one tells which side of midnight the next is on."""
 
     def __init__(self, zone: tzinfo | None) -> None:
         self.zone = zone
@@ -18,6 +18,7 @@ class LogClock:
         self._days = 0
 
     def seconds(self, stamp: str) -> float:
+        """Turns the next stamp into seconds: since 1970, or with no dates since midnight."""
         if seconds := epoch_seconds(stamp):
             day_known = True
         else:

@@ -10,6 +10,8 @@ _UNIT_IN_NAME = re.compile(r"[\[(]([^\])]*)[\])]\s*$")
 
 
 class LogColumn(Struct, frozen=True):
+    """What one column of a log measures."""
+
     target: str
     """A metric, a counter or a fact about the device."""
     unit: str
@@ -17,10 +19,12 @@ class LogColumn(Struct, frozen=True):
 
 
 class Kind(Struct, frozen=True, eq=False):
+    """One tool's format of log, and the columns that jobgpu reads from it."""
+
     title: str
     source: str
     columns: dict[str, LogColumn]
-    """Where several have one target, the first with a value counts."""
+    """Its columns by name. Where several have one target, the first with a value counts."""
     aligned: bool = False
     """Spaces set its columns apart."""
 
@@ -137,11 +141,12 @@ HOST_NAMES = ("hostname", "host", "node")
 
 
 def plain_name(name: str) -> str:
-    """`utilization.gpu [%]` gives `utilization_gpu`."""
+    """Normalises a column's name: `utilization.gpu [%]` gives `utilization_gpu`."""
     return "_".join(re.findall(r"[a-z0-9]+", _UNIT_IN_NAME.sub("", name).lower()))
 
 
 def unit_in(name: str) -> str | None:
+    """The unit in brackets at the end of a column's name, if it has one."""
     match = _UNIT_IN_NAME.search(name)
     return match[1].strip() if match else None
 

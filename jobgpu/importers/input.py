@@ -19,7 +19,7 @@ _LINES_A_STEP = 1000
 
 @contextmanager
 def open_input(path: str) -> Iterator[BinaryIO]:
-    """`-` is standard input. A pipe is copied to a temporary file, so that it can be rewound."""
+    """Opens a file, or standard input for `-`. A pipe is copied, so that it can be rewound."""
     with ExitStack() as stack:
         try:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
@@ -31,10 +31,12 @@ def open_input(path: str) -> Iterator[BinaryIO]:
 
 
 def size_bytes(file: BinaryIO) -> int:
+    """The size of an open file."""
     return os.fstat(file.fileno()).st_size
 
 
 def first_lines(file: BinaryIO) -> list[str]:
+    """Reads the start of a file to tell its kind, and rewinds it. Refuses what is not text."""
     head = file.read(_HEAD_BYTES)
     file.seek(0)
     if b"\0" in head[:200]:
@@ -46,7 +48,7 @@ def first_lines(file: BinaryIO) -> list[str]:
 
 
 def log_lines(file: BinaryIO, progress: Callable[[int], object]) -> Iterator[str]:
-    """`progress` gets the bytes read since its last call."""
+    """Yields a log's lines within the limits of size. `progress` gets each step in bytes."""
     if size_bytes(file) > MAX_LOG_BYTES:
         raise JobgpuError("it is larger than the limit of 2 GiB for a log: split it")
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")

@@ -15,7 +15,7 @@ _INSTANCE, _COMPUTE_INSTANCE = "GPU-I ", "GPU-CI "
 def device_summaries(
     summarisers: Mapping[str, Summariser], profiles: Mapping[int, Mig], notes: list[str]
 ) -> list[Summary]:
-    """Each piece of hardware once: no card beside its instances, nor those beside their parts."""
+    """Sums up each piece of hardware once: no card beside its instances, nor their parts."""
     level = (
         _INSTANCE if any(key.startswith(_INSTANCE) for key in summarisers) else _COMPUTE_INSTANCE
     )

@@ -17,7 +17,7 @@ _NOTE = "The figures are from jobstats' comment, which has only mean GPU-Util an
 
 
 def with_stats(run: Run, stats: JobStats) -> Run:
-    """The run with a record for each node. Raises ValueError if the two disagree."""
+    """Gives a run a record for each node of a JS1 comment. Raises ValueError if they disagree."""
     devices = [(host, name) for host, node in stats.nodes.items() for name in _device_names(node)]
     if not run.gpus and (count := stats.gpus or len(devices)):  # GPUs are no TRES at this site
         run = replace(run, gpus={"": count})
@@ -46,7 +46,7 @@ def _size(gres_type: str) -> float:
 
 
 def _node_name(host: str, run: Run) -> str:
-    """Prometheus may know a node by its full host name."""
+    """Slurm's name for a node, which Prometheus may know by its full host name."""
     return host if host in run.nodes else host.partition(".")[0]
 
 

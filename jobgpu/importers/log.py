@@ -38,6 +38,8 @@ class LogOptions(Struct, frozen=True, kw_only=True):
 
 
 class Log(Struct, frozen=True, kw_only=True):
+    """A log that has been read, and summed up for each device."""
+
     kind: columns.Kind
     start: float | None
     """None for a log with no dates."""
@@ -45,13 +47,13 @@ class Log(Struct, frozen=True, kw_only=True):
     readings: int
     summaries: tuple[Summary, ...]
     notes: tuple[str, ...]
-    """For every report on the job."""
+    """Remarks for every report on the job."""
     warnings: tuple[str, ...]
-    """About the file, for whoever imports it."""
+    """Remarks about the file, for whoever imports it."""
     opening: str
-    """The same for a log and for its continuation, where it has dates to tell by."""
+    """A hash of its first readings, which a log with dates shares with a longer copy of itself."""
     digest: str
-    """The same for all spellings of the same readings."""
+    """A hash of all its readings, which is the same however they are spelt."""
 
 
 class _Fingerprint:
@@ -61,6 +63,7 @@ class _Fingerprint:
         self.count = 0
 
     def passing(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Passes the samples on unchanged, and hashes each on its way."""
         for sample in samples:
             reading = sample.reading
             told = (reading.values, reading.counters, reading.processes, sample.window_s)
@@ -72,6 +75,7 @@ class _Fingerprint:
 
 
 def read_log(lines: Iterable[str], options: LogOptions) -> Log:
+    """Reads a log's lines, and sums up each device. Raises JobgpuError for a bad log."""
     skipped: list[int] = []
     warnings: list[str] = []
     clock, fingerprint = LogClock(options.zone), _Fingerprint()

@@ -60,20 +60,24 @@ class Imported:
 
     @property
     def notes(self) -> list[str]:
+        """Sentences on what was left out, and other remarks."""
         counted = [text.format(n) for name, text in _NOTES.items() if (n := self.counts[name])]
         return counted + self.remarks
 
     def describe(self) -> str:
+        """Sums up the import in one line."""
         return (
             f"{self.runs:,} GPU run{'s' * (self.runs != 1)} ({self.new:,} new, "
             f"{self.with_figures:,} with JS1 figures), {self.device_hours:,.2f} device-hours"
         )
 
     def remark(self, sentence: str) -> None:
+        """Keeps a remark for the user, unless there are enough already."""
         if len(self.remarks) < _MAX_PROBLEMS:
             self.remarks.append(sentence)
 
     def complain(self, problem: str) -> None:
+        """Keeps a problem for the user, or only counts it if there are enough already."""
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(problem)
         else:
@@ -81,6 +85,7 @@ class Imported:
 
 
 def is_dump(first_lines: Sequence[str], columns: Sequence[str] = ()) -> bool:
+    """Whether a file is a sacct dump, going by its header or the columns given for it."""
     named = {column_name(name) for name in columns}
     return bool(named & {"jobid", "jobidraw"}) or any(map(is_header, first_lines))
 
@@ -95,7 +100,7 @@ def import_dump(
     cluster: str | None = None,
     progress: Progress = int,
 ) -> Imported:
-    """Rows that cannot be read are listed as problems, and the others are stored."""
+    """Stores the GPU jobs in a saved sacct dump, and lists unreadable rows as problems."""
     outcome = Imported()
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="backslashreplace")
     try:
@@ -118,7 +123,10 @@ def import_history(
     cluster: str | None = None,
     progress: Progress = int,
 ) -> Imported:
-    """The runs that ended in that time. `progress` is given seconds of history."""
+    """Stores the GPU runs that Slurm says ended between two times.
+
+    `progress` is given seconds of history.
+    """
     outcome = Imported()
     source = "pyslurm" if config.slurm.accounting == "pyslurm" else "sacct"
     accounting = Accounting(replace(config.slurm, accounting=source), cluster)
@@ -241,6 +249,7 @@ def _count(run: Run, outcome: Imported, seen: set[int]) -> None:
         outcome.counts["repeated"] += 1
         return
     seen.add(identity)
+    # Shared GPUs are rounded up to whole devices.
     devices = sum(run.gpus.values()) or -(-(run.shared_gpus or 0) // 1)
     outcome.runs += 1
     outcome.with_figures += bool(run.records)

@@ -21,6 +21,8 @@ _MAX_PROCESSES = 1000
 
 
 class Sample(Struct, frozen=True, kw_only=True):
+    """One row of a log, as a reading of one device."""
+
     line: int
     kind: columns.Kind
     key: str
@@ -29,11 +31,14 @@ class Sample(Struct, frozen=True, kw_only=True):
     reading: Reading
     time_s: float | None
     window_s: float | None = None
-    """Only a trace gives it."""
+    """The time that the reading covers, which only a trace gives."""
 
 
 def read_samples(rows: Iterator[LogRow], clock: LogClock, notes: list[str]) -> Iterator[Sample]:
-    """A bad row is an error, unless it is the last: a logger is often killed in mid-line."""
+    """Turns a log's rows into samples.
+
+    A bad row is an error, unless it is the last: a logger is often killed in mid-line.
+    """
     head = list(islice(rows, _HEAD_ROWS))
     mark = decimal_mark(row.cells.get(name, "") for row in head for name in row.header.kind.columns)
     fault: BadLine | None = None
@@ -58,7 +63,7 @@ def read_samples(rows: Iterator[LogRow], clock: LogClock, notes: list[str]) -> I
 
 
 def join_processes(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """pmon prints a row for each process, and a device's figure is their sum."""
+    """Joins pmon's rows, one for each process, into one sample with the device's sum."""
     held: Sample | None = None
     for sample in samples:
         if held and _same_poll(held, sample):

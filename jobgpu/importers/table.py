@@ -20,12 +20,16 @@ _STARTS_AS_NUMBER = re.compile(r"[-+.]?[0-9]")
 
 
 class BadLine(JobgpuError):
+    """A fault in a log, with the number of the line that has it."""
+
     def __init__(self, number: int, reason: object) -> None:
         super().__init__(f"line {number}: {reason}")
         self.number, self.reason = number, str(reason)
 
 
 class Header(Struct, frozen=True):
+    """A log's kind and columns, and how its rows are split."""
+
     kind: Kind
     names: tuple[str, ...]
     units: dict[str, str | None]
@@ -35,6 +39,8 @@ class Header(Struct, frozen=True):
 
 
 class LogRow(Struct, frozen=True):
+    """One line of a log as cells by name, or with the reason why it is broken."""
+
     number: int
     header: Header
     cells: dict[str, str]
@@ -44,7 +50,10 @@ class LogRow(Struct, frozen=True):
 
 
 def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) -> Iterator[LogRow]:
-    """`skipped` gets the numbers of lines of other text, such as a title or a tool's complaint."""
+    """Finds a log's header, and yields its rows.
+
+    `skipped` gets the numbers of lines of other text, such as a title or a tool's complaint.
+    """
     numbered = ((n, line) for n, line in enumerate(lines, 1) if line.strip(' \t\n,;|"'))
     header, opening = _first_header(numbered, columns)
     if header is None:
@@ -68,7 +77,10 @@ def read_rows(lines: Iterable[str], columns: Sequence[str], skipped: list[int]) 
 def _first_header(
     numbered: Iterator[tuple[int, str]], columns: Sequence[str]
 ) -> tuple[Header | None, list[tuple[int, str]]]:
-    """With the lines up to it. dmon repeats its header, so the tail of a log has rows before it."""
+    """Finds the first header, and returns it with the lines up to it.
+
+    dmon repeats its header, so the tail of a log has rows before it.
+    """
     opening = []
     for number, line in islice(numbered, MAX_TITLE_LINES):
         opening.append((number, line))
@@ -81,6 +93,7 @@ def _first_header(
 
 
 def header_of(text: str) -> Header | None:
+    """Reads a line as the header of a known kind of log, or returns None."""
     separator = next((mark for mark in _SEPARATORS if mark in text), ",")
     names = _split(text, separator)
     kind = kind_of(tuple(map(plain_name, names)))
@@ -104,7 +117,7 @@ def _header(kind: Kind, names: Sequence[str], separator: str, starts: Sequence[i
 
 
 def _given_header(columns: Sequence[str], text: str) -> Header | None:
-    """With the separator under which this line has those columns, if there is one."""
+    """Makes a header of `--columns`, if some separator gives this line that many cells."""
     kind = kind_of(tuple(map(plain_name, columns)))
     if kind is None:
         raise JobgpuError(
@@ -141,7 +154,7 @@ def _row(number: int, header: Header, cells: list[str], ended: bool) -> LogRow:
 
 
 def _cells(text: str, header: Header) -> list[str] | None:
-    """None for a line that is no row, not even a broken one."""
+    """Splits a line into cells, or returns None if it is no row, not even a broken one."""
     count = len(header.names)
     if header.kind is DCGMI:
         return _dcgmi_cells(text, header)

@@ -21,6 +21,8 @@ _MAX_ROWS_AT_ONE_TIME = 10_000
 
 
 class Pace(Struct, frozen=True):
+    """How often a log was polled, and when it began."""
+
     origin_s: float
     """The start of the first reading's window, on the log's clock."""
     interval_s: float
@@ -28,11 +30,13 @@ class Pace(Struct, frozen=True):
 
     @property
     def gap_s(self) -> float:
-        """A longer step means that rows are missing."""
+        """The longest step between two polls that does not mean that rows are missing."""
         return 1.5 * self.interval_s + (1.0 if self.whole_seconds else 0.25)
 
 
 class Window(Struct, frozen=True):
+    """A sample, and the stretch of the job's time that it stands for."""
+
     sample: Sample
     end_s: float
     length_s: float
@@ -55,12 +59,13 @@ def unnamed_devices(head: Sequence[Sample]) -> int:
 
 
 def in_turns(samples: Iterable[Sample], devices: int) -> Iterator[Sample]:
+    """Deals out rows that name no device among the devices, in turn."""
     for number, sample in enumerate(samples):
         yield replace(sample, key=f"row {number % devices + 1} of each poll")
 
 
 def with_times(samples: Iterable[Sample], interval_s: float) -> Iterator[Sample]:
-    """For a log with none. A poll is over when one of its devices comes up again."""
+    """Gives times to a log that has none. A poll is over when one of its devices comes up again."""
     polls, seen = 1, set[str]()
     for sample in samples:
         if sample.key in seen:
@@ -70,7 +75,7 @@ def with_times(samples: Iterable[Sample], interval_s: float) -> Iterator[Sample]
 
 
 def pace_of(head: Sequence[Sample], interval_s: float | None) -> Pace:
-    """The log's own times count before `interval_s`."""
+    """Works out a log's pace from its first rows, or if they do not tell from `interval_s`."""
     by_device = defaultdict(list)
     for sample in head:
         if sample.time_s is not None:
@@ -85,6 +90,7 @@ def pace_of(head: Sequence[Sample], interval_s: float | None) -> Pace:
 
 
 def trace_windows(samples: Iterable[Sample]) -> Iterator[Window]:
+    """Places a trace's samples in time, each with the window that it states."""
     last_s = 0.0
     for sample in samples:
         window_s = sample.window_s or 0.0
@@ -95,6 +101,7 @@ def trace_windows(samples: Iterable[Sample]) -> Iterator[Window]:
 
 
 def log_windows(samples: Iterable[Sample], pace: Pace) -> Iterator[Window]:
+    """Places a log's samples in time, each back to its device's previous one or to a gap."""
     stretches: dict[str, _Stretch] = defaultdict(lambda: _Stretch(pace))
     for sample in samples:
         if sample.time_s is None:
@@ -118,6 +125,7 @@ class _Stretch:
         self._start_s = self._end_s = 0.0
 
     def add(self, sample: Sample, time_s: float) -> Iterator[Window]:
+        """Takes a row, and yields the windows of the stretch before it if that is now complete."""
         _check_order(sample, time_s, self._end_s, _JITTER_S)
         if len(self._samples) > _MAX_ROWS_AT_ONE_TIME:
             raise BadLine(sample.line, "the log's time stands still")
@@ -131,6 +139,7 @@ class _Stretch:
         self._end_s = max(self._end_s, time_s)
 
     def close(self) -> Iterator[Window]:
+        """Ends the stretch, and yields an equal window for each of its rows."""
         samples, self._samples = self._samples, []
         for number, sample in enumerate(samples, 1):
             length_s = (self._end_s - self._start_s) / len(samples)

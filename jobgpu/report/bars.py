@@ -10,12 +10,14 @@ from jobgpu.report.terminal import Style
 
 
 class Look(Struct, frozen=True):
+    """How one part of the breakdown is named and drawn."""
+
     label: str
     glyphs: str
-    """With Unicode and without. They tell the parts apart where there is no colour."""
+    """Its character with Unicode, and without. They tell the parts apart with no colour."""
     paint: str
     colour: str
-    """For HTML that cannot use the style sheet, as in mail."""
+    """Its colour in HTML that cannot use the style sheet, as in mail."""
 
 
 LOOKS = {
@@ -31,6 +33,8 @@ _LEVELS = {True: "_▁▂▃▄▅▆▇█", False: "_..::==##"}
 
 
 class Part(Struct, frozen=True):
+    """One part of a breakdown, ready to be drawn."""
+
     name: str
     hours: float
     ratio: float
@@ -40,7 +44,7 @@ class Part(Struct, frozen=True):
 
 
 def parts_of(breakdown: Breakdown) -> list[Part]:
-    """Those large enough to see."""
+    """The parts of a breakdown that are large enough to see."""
     total = breakdown.total
     hours = {name: getattr(breakdown, name) for name in LOOKS}
     _, symbol, in_an_hour = time_unit(total)
@@ -52,11 +56,12 @@ def parts_of(breakdown: Breakdown) -> list[Part]:
 
 
 def swatch(part: Part, style: Style, width: int = 1) -> str:
+    """Draws a part's character in its colour, for a legend or a piece of a bar."""
     return style.paint(part.look.glyphs[not style.unicode] * width, part.look.paint)
 
 
 def bar(breakdown: Breakdown, style: Style, width: int) -> str:
-    """Exactly `width` columns."""
+    """Draws a breakdown as a bar of exactly `width` columns."""
     parts = parts_of(breakdown)
     total = sum(part.ratio for part in parts)
     pieces, reached, drawn = [], 0.0, 0
@@ -69,12 +74,13 @@ def bar(breakdown: Breakdown, style: Style, width: int) -> str:
 
 
 def meter(ratio: float, style: Style, width: int) -> str:
+    """Draws a ratio as a gauge that fills from the left."""
     full, empty = "■·" if style.unicode else "#."
     return (full * round(ratio * width)).ljust(width, empty)
 
 
 def resampled(values: Sequence[float | None], count: int) -> list[float | None]:
-    """Stretched or averaged to `count` points. A point with nothing known stays unknown."""
+    """Stretches or averages values to `count` points. One with nothing known stays unknown."""
     points = []
     for place in range(count):
         start = place * len(values) // count
@@ -85,7 +91,7 @@ def resampled(values: Sequence[float | None], count: int) -> list[float | None]:
 
 
 def sparkline(values: Sequence[float | None], style: Style, width: int, top: float) -> str:
-    """`_` is idle and `?` is unknown."""
+    """Draws values over time in one line, where `_` is idle and `?` is unknown."""
     levels = _LEVELS[style.unicode]
 
     def level(value: float | None) -> str:

@@ -42,6 +42,7 @@ _BY_NAME = {column.name: column for column in _COLUMNS}
 
 
 def column_of(name: str) -> Column:
+    """How the column of this name is titled and shown. An unknown one is text."""
     return _BY_NAME.get(name) or Column(name, "text", name.replace("_", " ").capitalize())
 
 
@@ -57,4 +58,5 @@ def usage_cells(row: UsageRow, by: tuple[Key, ...]) -> list[Any]:
 
 
 def usage_json(row: UsageRow, by: tuple[Key, ...]) -> dict[str, Any]:
+    """A row of usage as the object that JSON output and the API give."""
     return next(json_objects(usage_columns(by), [usage_cells(row, by)]))

@@ -29,7 +29,7 @@ SUFFIXES = {"text": "txt", "markdown": "md", "html": "html"}
 
 
 def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any) -> str:
-    """`template` is a path under templates/. Its suffix chooses the escaping."""
+    """Fills in a template, given by its path under templates/. Its suffix chooses the escaping."""
     kind = template.rpartition(".")[2]
     style = PLAIN if kind in ("md", "html") else style
     environment = _environment(kind, style, config.report, config.accounting.zone)
@@ -44,7 +44,7 @@ def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any
 
 class _Context(Context):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A macro has escaped all that it printed. Jinja2 knows that only of HTML."""
+        """Marks a macro's output as escaped already, which Jinja2 does only for HTML."""
         result = super().call(function, *args, **kwargs)
         return Safe(result) if isinstance(function, Macro) and type(result) is str else result
 

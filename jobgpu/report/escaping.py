@@ -27,17 +27,18 @@ class Safe(str):
 
 
 def printable(text: str, *, unicode: bool = True) -> str:
-    r"""One line, with a newline spelt `\n`, a terminal escape `\x1b`, and so on."""
+    r"""Makes text one harmless line, with a newline spelt `\n`, an escape `\x1b`, and so on."""
     text = _HIDDEN.sub(_spelt, text)
     return text if unicode else text.encode("ascii", "backslashreplace").decode()
 
 
 def printable_page(text: str) -> str:
-    """As `printable`, but lines stay lines."""
+    """Spells out what is unprintable as `printable` does, but keeps line breaks."""
     return _HIDDEN_IN_A_PAGE.sub(_spelt, text)
 
 
 def markdown(text: str) -> str:
+    """Escapes text so that Markdown shows it as it is, on one line."""
     return _MARKDOWN.sub(lambda mark: _ENTITIES.get(mark[0], "\\" + mark[0]), printable(text))
 
 

@@ -27,6 +27,7 @@ class Layout:
     style: Style
 
     def literal(self, value: object) -> str:
+        """Escapes a value for the template's format, unless it is finished output already."""
         if isinstance(value, Safe | Markup):
             return value
         text = units.UNKNOWN if value is None else str(value)
@@ -38,40 +39,43 @@ class Layout:
         return Markup(text) if self.kind == "html" else Safe(text)
 
     def verbatim(self, value: object) -> str:
-        """For an indented block of Markdown, where a backslash would show."""
+        """Makes a value printable without Markdown's escapes, for an indented block."""
         return Safe(printable(str(value), unicode=self.style.unicode))
 
     def paint(self, value: object, looks: str) -> str:
+        """Colours a value, where the style has colour."""
         return self._finished(self.style.paint(self.literal(value), looks))
 
     def left(self, value: object, width: int) -> str:
+        """Aligns a value to the left of a column, by padding it with spaces."""
         text = self.literal(value)
         return self._finished(text + " " * (width - width_of(text)))
 
     def right(self, value: object, width: int) -> str:
+        """Aligns a value to the right of a column, by padding it with spaces."""
         text = self.literal(value)
         return self._finished(" " * (width - width_of(text)) + text)
 
     def clip(self, value: object, width: int) -> str:
-        """Returns text that is yet to be escaped, so that no escape is cut in two."""
+        """Cuts a value to a width. It is yet to be escaped, so that no escape is cut in two."""
         text = self.verbatim(units.UNKNOWN if value is None else value)
         return clipped(text[:], width, "…" if self.style.unicode else "...")
 
     def wrap(self, value: object, indent: int = 0, first: object = None) -> str:
-        """To 80 columns at most. `first` stands in the first line's indent."""
+        """Wraps a value to 80 columns at most. `first` stands in the first line's indent."""
         start = self.left("" if first is None else first, indent)
         return self._finished(
             wrapped(self.literal(value), min(80, self.style.width), start, " " * indent)
         )
 
     def shell(self, command: object, indent: int = 0) -> str:
-        """A command that still works when it is pasted, however many lines it takes."""
+        """Wraps a command so that it still works when it is pasted, however many lines it takes."""
         width = min(80, self.style.width) - len(" \\")
         lines = wrapped(self.verbatim(command), width, " " * indent, " " * (indent + 2))
         return Safe(lines.replace("\n", " \\\n"))
 
     def paragraph(self, indent: int = 0, first: object = None, *, caller: Callable[[], str]) -> str:
-        """`wrap` for the body of a `{% call paragraph() %}` block."""
+        """Wraps the body of a `{% call paragraph() %}` block, as `wrap` does a value."""
         return Safe(self.wrap(Safe(caller()), indent, first) + "\n")
 
     def table(self, sides: str, *titles: object, indent: int = 0, spare: Sequence[int] = ()) -> str:
@@ -80,11 +84,11 @@ class Layout:
         return Safe(f"{_TABLE}{sides} {indent} {' '.join(map(str, spare))}{_TABLE}{head}")
 
     def row(self, *cells: object) -> str:
-        """One line of the table that began last."""
+        """Adds one line to the table that began last."""
         return Safe("".join(_CELL + self.literal(cell) for cell in cells))
 
     def with_tables(self, page: str) -> str:
-        """A finished page, with its tables laid out. Lines that are no rows stay as they are."""
+        """Lays out the tables in a finished page. Lines that are no rows stay as they are."""
         parts, laid_out = ["", *page.split(_TABLE)], ""
         for shape, text in zip(parts[::2], parts[1::2], strict=True):
             sides, indent, *spare = shape.split() or ("", "0")
@@ -98,16 +102,20 @@ class Layout:
         return laid_out
 
     def bar(self, breakdown: Breakdown, width: int = 40) -> str:
+        """Draws a breakdown as a bar."""
         return Safe(bars.bar(breakdown, self.style, width))
 
     def swatch(self, part: bars.Part) -> str:
+        """Draws a part's mark for the legend of a bar."""
         return Safe(bars.swatch(part, self.style))
 
     def sparkline(self, values: Sequence[float | None], width: int = 24, top: float = 1.0) -> str:
+        """Draws values over time in one line, scaled so that `top` is full height."""
         return bars.sparkline(values, self.style, width, top)
 
 
 def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., Any]]:
+    """The filters of a template, by the names that it calls them."""
     return {
         "number": units.number,
         "hours": units.number,

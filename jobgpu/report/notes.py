@@ -33,6 +33,7 @@ _INCIDENTS = {
 
 
 def notes_on(assessment: Assessment) -> list[str]:
+    """Writes the notes at the end of a run's report: excuses, gaps, incidents and stand-ins."""
     run, figures = assessment.run, assessment.figures
     told = list(dict.fromkeys(note for record in run.records for note in record.notes))
     return [
@@ -45,7 +46,7 @@ def notes_on(assessment: Assessment) -> list[str]:
 
 
 def sources_of(figures: RunFigures) -> str | None:
-    """Such as `DCGM (90% of the readings) and NVML (10%)`."""
+    """Names where a run's readings came from, such as `DCGM (90%) and NVML (10%)`."""
     seconds = Counter[str]()
     for device in figures.devices:
         seconds.update(device.summary.sources_s)
@@ -58,7 +59,7 @@ def sources_of(figures: RunFigures) -> str | None:
 
 
 def energy_part(use: Figures) -> str:
-    """What must follow a figure for energy that leaves out some of the time."""
+    """The words that follow a figure for energy if it leaves out some of the time."""
     share = use.energy_gpu_hours / use.gpu_hours if use.energy_j and use.gpu_hours else 1.0
     return f", over {percent(share)} of the GPU-hours" if share < _NEARLY_ALL else ""
 

@@ -26,7 +26,7 @@ _ROUND_TOPS = (1, 2, 3, 4, 5, 6, 8, 10)
 def render_overview(
     overview: Overview, config: Config, format: str = "text", *, style: Style = PLAIN
 ) -> str:
-    """`format` is `text`, `markdown`, `html` or `json`."""
+    """Renders an overview as `text`, `markdown`, `html` or `json`."""
     if format == "json":
         return as_json(overview_json(overview))
     template = f"summary/report.{SUFFIXES[format]}"
@@ -64,6 +64,7 @@ _UNKNOWN_WITH_NO_JOBS = frozenset(
 
 
 def overview_json(overview: Overview) -> Json:
+    """An overview as the object that `--format json` prints."""
     selection, best = overview.selection, overview.best_change
     return {
         "schema": SCHEMA,
@@ -114,7 +115,7 @@ _LONGEST_NAME = 120
 
 
 def file_name(name: str, suffix: str) -> str:
-    """Different for each name, and never a path, a hidden file or an option."""
+    """Makes a file name that differs for each name, and is never a path, hidden or an option."""
     stem = quote(name, safe="@", errors="surrogateescape")
     if stem.startswith((".", "-", "~")):
         stem = f"%{ord(stem[0]):02X}{stem[1:]}"
@@ -124,7 +125,10 @@ def file_name(name: str, suffix: str) -> str:
 
 
 def write_report(folder: Path, name: str, suffix: str, text: str) -> Path:
-    """Only the caller can read the file. A link in its place is replaced, not followed."""
+    """Saves a report in a file that only the caller can read.
+
+    A link in its place is replaced, not followed.
+    """
     path = folder / file_name(name, suffix)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,10 +11,11 @@ from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
 
 _NEARLY_ALL = 0.99
 _MUCH_UNDERUSED = 0.25
-"""Healthy training leaves about a fifth of the cores unused."""
+"""The share of unused cores that is worth a sentence. Healthy training leaves about a fifth."""
 
 
 def title(overview: Overview) -> str:
+    """The heading, which names the user, the account or the cluster."""
     if overview.scope == "cluster":
         return f"GPU report for cluster {overview.name}" if overview.name else "GPU report"
     return f"GPU summary for {'account ' * (overview.scope == 'account')}{overview.name}"
@@ -37,6 +38,7 @@ def _exactly(since: float, until: float, time_zone: str) -> str:
 
 
 def subtitle(overview: Overview) -> str:
+    """The line under the heading: the period, and whatever else narrows the selection."""
     selection = overview.selection
     narrowed = {
         "account": selection.accounts if overview.scope == "user" else (),
@@ -50,6 +52,7 @@ def subtitle(overview: Overview) -> str:
 
 
 def period_options(overview: Overview) -> str:
+    """The `-S` and `-E` options that make another command cover the same period."""
     zone, selection = ZoneInfo(overview.time_zone), overview.selection
     since, until = (
         moment(time or 0.0, zone, "%Y-%m-%dT%H:%M:%S").removesuffix(":00").removesuffix("T00:00")
@@ -59,6 +62,7 @@ def period_options(overview: Overview) -> str:
 
 
 def headline(overview: Overview) -> str:
+    """The opening sentences: how many GPU-hours the jobs had, and how many they wasted."""
     total = overview.total
     if total is None:
         return "No GPU jobs were found in this period."
@@ -79,6 +83,7 @@ def headline(overview: Overview) -> str:
 
 
 def trend_sentence(overview: Overview) -> str | None:
+    """Compares the wasted share with that of the period before, if there is enough to tell."""
     if overview.change is None or overview.previous is None:
         return None
     before = percent(overview.previous.wasted_ratio)
@@ -90,7 +95,7 @@ def trend_sentence(overview: Overview) -> str | None:
 
 
 def figures(overview: Overview) -> Iterator[tuple[str, str]]:
-    """Each known figure with its label, which says if it covers only a part of the hours."""
+    """Yields each known headline figure, with a label that says if it covers only a part."""
     total = overview.total
     if total is None:
         return
@@ -117,6 +122,7 @@ def _over(label: str, hours: float, total: UsageRow, remark: str = "") -> str:
 
 
 def notes(overview: Overview) -> Iterator[str]:
+    """Yields the footnotes: hours that are held against nobody, and the overview's own notes."""
     total = overview.total
     if total and (forgiven := total.idle_gpu_hours - total.wasted_gpu_hours) >= 0.05:
         yield (
@@ -132,25 +138,30 @@ def notes(overview: Overview) -> Iterator[str]:
 
 
 def members(group: JobGroup) -> str:
+    """Counts a group's jobs or tasks, as in `12 tasks`."""
     return plural(group.jobs, "task" if group.array else "job")
 
 
 def instances(cause: FindingTotal) -> str:
+    """Says which jobs had a finding, as in `3 jobs, such as 123`."""
     if cause.jobs == 1:
         return f"job {cause.example_job}"
     return f"{plural(cause.jobs, 'job')}, such as {cause.example_job}"
 
 
 def remark(cause: FindingTotal) -> str:
+    """Describes a finding that is not waste, and says if no user is at fault."""
     blameless = "" if cause.users_fault else " No user is at fault."
     return f"{cause.title} ({instances(cause)}).{blameless}"
 
 
 def card_name(card: CardTrouble) -> str:
+    """Names a card by its node and minor number, as in `n3 GPU 2`."""
     return f"{card.node or 'unknown node'} GPU{'' if card.minor is None else f' {card.minor}'}"
 
 
 def card_trouble(card: CardTrouble) -> str:
+    """Lists what was wrong with a card: memory errors, Xids and throttling."""
     troubles = []
     if card.ecc_uncorrected:
         troubles.append(plural(card.ecc_uncorrected, "uncorrected memory error"))

@@ -37,13 +37,15 @@ _SHOWN: dict[Kind, Callable[[Any], str]] = {
 
 
 class Column(Struct, frozen=True):
+    """One column of a table: its names, and how its values are shown."""
+
     name: str
-    """For programs. In JSON, `a.b` is the key b of an object a."""
+    """Its name for programs. In JSON, `a.b` is the key b of an object a."""
     kind: Kind = "text"
     title: str | None = None
-    """For people, if it is not the name."""
+    """Its title for people, if that is not the name."""
     widest: int = 1000
-    """A terminal shows no more of a value."""
+    """The most characters of a value that a terminal shows."""
 
 
 def text_lines(
@@ -53,7 +55,7 @@ def text_lines(
     zone: tzinfo,
     spare: Sequence[str] = (),
 ) -> Iterator[str]:
-    """A table for a terminal, without as many of the `spare` columns as it takes to fit."""
+    """Lays out a table for a terminal, dropping `spare` columns until it fits."""
     mark = "…" if style.unicode else "~"
 
     def fitted(texts: Iterable[str]) -> list[str]:
@@ -72,6 +74,8 @@ def text_lines(
 
 
 def markdown_lines(columns: Sequence[Column], rows: Iterable[Cells], zone: tzinfo) -> Iterator[str]:
+    """Yields the lines of a Markdown table, with numbers aligned to the right."""
+
     def line(texts: Iterable[str]) -> str:
         return f"| {' | '.join(texts)} |\n"
 
@@ -82,6 +86,7 @@ def markdown_lines(columns: Sequence[Column], rows: Iterable[Cells], zone: tzinf
 
 
 def csv_lines(columns: Sequence[Column], rows: Iterable[Cells]) -> Iterator[str]:
+    """Yields the lines of a CSV file, with ISO times and no text that a spreadsheet would run."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     for row in chain([[column.name for column in columns]], _with_iso_times(columns, rows)):
@@ -94,6 +99,7 @@ def csv_lines(columns: Sequence[Column], rows: Iterable[Cells]) -> Iterator[str]
 def json_objects(
     columns: Sequence[Column], rows: Iterable[Cells], *, nested: bool = True
 ) -> Iterator[dict[str, Any]]:
+    """Yields each row as an object, in which a dotted name nests unless `nested` is off."""
     names = [column.name for column in columns]
     dotted = [name for name in names if nested and "." in name]
     for row in _with_iso_times(columns, rows):
@@ -105,7 +111,7 @@ def json_objects(
 
 
 def json_lines(objects: Iterable[dict[str, Any]]) -> Iterator[str]:
-    """A list with an object on each line."""
+    """Yields a JSON list in pieces, with an object on each line."""
     opening = "[\n"
     for values in objects:
         yield opening + json.dumps(values)
@@ -114,7 +120,7 @@ def json_lines(objects: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet runs what looks like a formula, unless an apostrophe comes first."""
+    """Makes text safe for CSV: a spreadsheet runs a formula unless an apostrophe comes first."""
     text = printable_page(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
@@ -147,6 +153,7 @@ _BATCH_ROWS = 20_000
 
 
 def write_parquet(columns: Sequence[Column], rows: Iterable[Cells], file: BinaryIO) -> None:
+    """Writes rows to a Parquet file, a batch at a time. It needs pyarrow."""
     try:
         import pyarrow
         import pyarrow.parquet

@@ -27,12 +27,14 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Style(Struct, frozen=True, kw_only=True):
+    """What the output can show: colour, Unicode, and how many columns."""
+
     colour: bool = False
     unicode: bool = True
     width: int = 80
 
     def paint(self, text: str, looks: str) -> str:
-        """`looks` is words such as `bold red`."""
+        """Colours text by words such as `bold red`, if this style has colour."""
         codes = ";".join(_CODES[look] for look in looks.split())
         return f"\x1b[{codes}m{text}\x1b[0m" if self.colour and codes and text else text
 
@@ -42,7 +44,10 @@ ASCII = Style(unicode=False)
 
 
 def terminal_style(stream: TextIO | None = None) -> Style:
-    """For standard output, unless told otherwise. Honours NO_COLOR and FORCE_COLOR."""
+    """Works out what a stream can show, by default standard output.
+
+    It honours NO_COLOR and FORCE_COLOR.
+    """
     stream = stream or sys.stdout
     capable = stream.isatty() and os.environ.get("TERM") != "dumb"
     colour = not os.environ.get("NO_COLOR") and (capable or bool(os.environ.get("FORCE_COLOR")))
@@ -54,7 +59,7 @@ def terminal_style(stream: TextIO | None = None) -> Style:
 
 
 def width_of(text: str) -> int:
-    """In a terminal's columns."""
+    """How many of a terminal's columns text takes, allowing for colour and wide characters."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
     return len(text) if text.isascii() else sum(map(_columns, text))
@@ -67,7 +72,7 @@ def _columns(character: str) -> int:
 
 
 def clipped(text: str, width: int, mark: str) -> str:
-    """Text with no colour in it, ending in `mark` if it had to be cut."""
+    """Cuts text that has no colour in it to a width, and ends it in `mark` if it was cut."""
     if width_of(text) <= width:
         return text
     text = text[:width]
@@ -77,7 +82,10 @@ def clipped(text: str, width: int, mark: str) -> str:
 
 
 def wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
-    """`first` and `rest` start the lines. A word is never cut, so paths and links stay whole."""
+    """Wraps text to a width, with `first` and `rest` at the start of its lines.
+
+    A word is never cut, so paths and links stay whole.
+    """
     lines, line, gap = [], first, ""
     for word in text.split():
         if gap and width_of(f"{line} {word}") > width:

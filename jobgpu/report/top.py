@@ -17,19 +17,22 @@ _FIGURES_WIDTH = 63
 
 
 class ShownJob(Struct, frozen=True):
+    """A running job, with those of its devices that the screen shows."""
+
     job: LiveJob
     devices: list[LiveDevice]
-    """All of them, or of a large job the least busy."""
+    """All of its devices, or of a large job the least busy."""
 
     @property
     def lines(self) -> int:
+        """How many lines of the screen the job takes."""
         return 1 + len(self.devices) + (len(self.devices) < len(self.job.devices))
 
 
 def render_top(
     running: Running, config: Config, format: str, style: Style, *, height: int | None = None
 ) -> str:
-    """With a height, only the jobs that fit."""
+    """Renders the running jobs as text or JSON. With a height, text has only those that fit."""
     if format == "json":
         return as_json(
             {

@@ -18,6 +18,7 @@ _TIMEOUT_S = 10
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Checks that sacct and pyslurm answer and JS1 comments can be written, on the collector."""
     collects = config.deliver_to == "local" or is_home(config)
     slurm = replace(config.slurm, timeout_s=_TIMEOUT_S)
     if not collects or slurm.accounting in ("off", "controller"):

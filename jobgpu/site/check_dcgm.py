@@ -19,6 +19,7 @@ _INSTALL = "install datacenter-gpu-manager-4-core, or set bindings_dir and libra
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Checks DCGM's bindings, its engine and its profiling, unless another source is chosen."""
     if config.gpu.source not in ("auto", "dcgm"):
         return
     required = config.gpu.source == "dcgm" or config.dcgm.bindings_dir is not None
@@ -62,7 +63,10 @@ def _engine_checks(config: DcgmConfig) -> list[Check]:
 
 
 def _group_checks(connection: Connection) -> Iterator[Check]:
-    """By trying: DCGM 3 overruns its bindings' buffer when it lists a full set of groups."""
+    """Checks that the engine has a group to spare, by making one.
+
+    DCGM 3 overruns its bindings' buffer when it lists a full set of groups.
+    """
     try:
         connection.on_group("dcgmGroupDestroy", connection.create_group("jobgpu-doctor"))
     except EngineError as error:
@@ -77,7 +81,10 @@ def _group_checks(connection: Connection) -> Iterator[Check]:
 
 
 def _profiling_checks(connection: Connection, cards: list[Place]) -> Iterator[Check]:
-    """This only asks what could be watched. A watch would take the counters from a profiler."""
+    """Checks that cards before Hopper can give SM activity.
+
+    It only asks what could be watched. A watch would take the counters from a profiler.
+    """
     by_model = {place.device.model: place for place in cards if not place.device.has_gpm}
     for model, place in by_model.items():
         try:
@@ -115,6 +122,7 @@ def _layout_checks(places: list[Place]) -> Iterator[Check]:
 
 
 def exporter_checks(config: DcgmConfig, proc: Path) -> Iterator[Check]:
+    """Warns of each dcgm-exporter that runs an engine of its own."""
     for process in proc.glob("[0-9]*"):
         with contextlib.suppress(OSError):  # it has ended, or is not ours to look into
             if (process / "comm").read_bytes() == b"dcgm-exporter\n" and _embeds_engine(process):

@@ -26,6 +26,7 @@ _MOUNT_TIMEOUT_S = 10
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Checks that records reach the collector, that none pile up, and that files are private."""
     if url := collector_url(config):
         yield _collector(config, url)
     if config.deliver_to.startswith("/"):
@@ -78,7 +79,7 @@ def _socket(config: Config) -> Check:
 
 
 def _shared_folder_in_time(folder: Path) -> list[Check]:
-    """In a thread that can be left behind, because a call on a hung mount never returns."""
+    """Checks the shared folder in a thread that can be left behind if the mount hangs."""
     found = Future[list[Check]]()
     Thread(target=lambda: found.set_result([*_shared_folder(folder)]), daemon=True).start()
     try:

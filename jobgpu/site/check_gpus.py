@@ -24,6 +24,7 @@ from jobgpu.site.check import Check
 
 
 def checks(config: Config, node: str) -> Iterator[Check]:
+    """Checks the driver, Slurm's GRES table, the metrics of each kind of device, and the agent."""
     table: list[Gres] = []
     try:
         table = gres.read_table(config.slurm, node, os.environ.get("SLURM_CONF"))
@@ -59,6 +60,7 @@ def _driver(config: Config, devices: Sequence[Device]) -> Iterator[Check]:
 
 
 def table_checks(table: Sequence[Gres], devices: Sequence[Device]) -> Iterator[Check]:
+    """Checks that each GPU in Slurm's table is a device that the driver has."""
     caps = gres.mig_minors()
     for number, entry in enumerate(table):
         subject = f"Slurm's GPU {number}"
@@ -71,7 +73,7 @@ def table_checks(table: Sequence[Gres], devices: Sequence[Device]) -> Iterator[C
 
 
 def _metrics(source: Source, devices: Sequence[Device]) -> Iterator[Check]:
-    """One device of each kind is read, as a job's would be."""
+    """Checks which metrics one device of each kind gives, reading it as a job's would be."""
     parents = {device.mig.parent_uuid for device in devices if device.mig}
     kinds = {
         f"{device.model} {device.mig.profile}" if device.mig else str(device.model): device

@@ -26,6 +26,7 @@ _SCONTROL_TIMEOUT_S = 5
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Checks the mail server, the addresses, the queue, Slurm's MailProg and the guard."""
     if not config.mail.configured:
         begun = config.mail.sender or config.mail.smtp or config.mail.sendmail or config.mail.domain
         fix = "set mail.sender, and mail.smtp or mail.sendmail" if begun else None

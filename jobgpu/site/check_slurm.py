@@ -16,6 +16,7 @@ _HOOK_S = 5
 
 
 def checks(config: Config, folder: Path) -> Iterator[Check]:
+    """Checks that the hooks are installed and current, and that slurm.conf calls them."""
     yield from _hooks(config, folder)
     try:
         settings = slurm_settings(config.slurm)
@@ -58,6 +59,7 @@ def _open_to_others(*paths: Path) -> Path | None:
 
 
 def settings_checks(settings: dict[str, list[str]], folder: Path) -> Iterator[Check]:
+    """Checks Slurm's settings for the hooks, their flags and time limits, and GPU accounting."""
     for name in ("Prolog", "Epilog"):
         yield _hook_setting(name, settings.get(name, []), folder / name.lower())
     flags = {flag.lower() for value in settings.get("PrologFlags", []) for flag in value.split(",")}
@@ -91,7 +93,7 @@ def _hook_setting(name: str, patterns: list[str], ours: Path) -> Check:
 
 
 def caller_of(ours: Path, patterns: list[str]) -> Path | None:
-    """Of the scripts that a slurm.conf setting names, one that is ours or calls it."""
+    """Finds, among the scripts that a slurm.conf setting names, one that is ours or calls it."""
     scripts = [Path(path) for pattern in patterns for path in glob.glob(pattern)]
     return next((s for s in scripts if s.resolve() == ours.resolve() or _mentions(s, ours)), None)
 

@@ -18,6 +18,7 @@ from jobgpu.site.check import Check
 
 
 def examine(settings: Path, node: str) -> Iterator[Check]:
+    """Runs every check on this machine. A group of checks that fails does not stop the others."""
     try:
         config = load_config(settings)
     except JobgpuError as error:

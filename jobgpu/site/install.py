@@ -21,7 +21,7 @@ _UNITS_DIR = SLURM_DIR / "systemd"
 
 
 def install(folder: Path) -> Config:
-    """Returns the settings, which are written only if there are none."""
+    """Writes the hooks and units, and a config.toml if there is none. Returns the settings."""
     for name in HOOKS:
         if (folder / name).exists() and not is_ours(folder / name):
             raise JobgpuError(f"{folder / name} is not jobgpu's: move it, or choose another --dir")
@@ -41,7 +41,7 @@ def install(folder: Path) -> Config:
 
 
 def uninstall(folder: Path) -> list[Path]:
-    """Settings and data stay."""
+    """Removes the hooks and units, and returns their paths. Settings and data stay."""
     ours = [folder / name for name in HOOKS if is_ours(folder / name)]
     ours += sorted((folder / "systemd").glob("jobgpu-*"))
     try:
@@ -53,10 +53,12 @@ def uninstall(folder: Path) -> list[Path]:
 
 
 def is_ours(path: Path) -> bool:
+    """Whether `jobgpu install` wrote this file, going by the mark near its top."""
     return path.is_file() and _MARK.encode() in path.read_bytes()[:400]
 
 
 def rendered_hooks(folder: Path, config: Config) -> dict[str, str]:
+    """The text of each hook for these settings, by name. Refuses a site's hook that is unusable."""
     site_hooks = {"prolog": config.agent.site_prolog, "epilog": config.agent.site_epilog}
     for name, path in site_hooks.items():
         usable = path is None or (os.path.isabs(path) and os.access(path, os.X_OK))
@@ -66,6 +68,7 @@ def rendered_hooks(folder: Path, config: Config) -> dict[str, str]:
 
 
 def render(name: str, folder: Path, config: Config, site_hook: str | None = None) -> str:
+    """Fills in one of the templates in slurm/ with this installation's paths."""
     environment = Environment(
         loader=FileSystemLoader(SLURM_DIR),
         undefined=StrictUndefined,
@@ -89,7 +92,7 @@ def render(name: str, folder: Path, config: Config, site_hook: str | None = None
 
 
 def hook_log(folder: Path) -> Path:
-    """Apart from the state folder, whose faults it has to tell of."""
+    """The hooks' log, which is outside the state folder since it tells of that one's faults."""
     usual = folder == DEFAULT_PATH.parent
     return Path("/var/log/jobgpu-hooks.log") if usual else folder / "hooks.log"
 
@@ -106,7 +109,7 @@ def _search_path(config: Config) -> str:
 
 
 def _make_folder(folder: Path) -> None:
-    """Open to all, whatever root's umask: every user's commands read the settings."""
+    """Makes a folder open to all, whatever root's umask, since users read the settings."""
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir()
