@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TextIO
 
 import click
@@ -25,8 +26,16 @@ from jobgpu.report.terminal import PLAIN, terminal_style
     type=click.File("w", encoding="utf-8", lazy=False),
     help="Write the report to this file, and not to stderr.",
 )
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Save the readings to this CSV file, which `jobgpu import` reads. It names no user, "
+    "machine or command. Further GPUs get numbered files beside it.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run_command(format: str, output: TextIO | None, command: tuple[str, ...]) -> None:
+def run_command(
+    format: str, output: TextIO | None, trace: Path | None, command: tuple[str, ...]
+) -> None:
     """Measure one command on this machine.
 
     It needs no Slurm and no root, and stores nothing. Signals and the exit status pass through,
@@ -34,7 +43,7 @@ def run_command(format: str, output: TextIO | None, command: tuple[str, ...]) ->
     """
     config = _settings()
     try:
-        status, run = measure_command(config, command, _warn)
+        status, run = measure_command(config, command, _warn, trace)
     except (FileNotFoundError, PermissionError) as error:
         _warn(f"cannot run {command[0]}: {error.strerror}")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -13,7 +13,7 @@ from jobgpu.config.accounting import AccountingConfig
 from jobgpu.config.collector import AccessConfig, CollectorConfig
 from jobgpu.config.findings import FindingsConfig, ReportConfig
 from jobgpu.config.mail import GuardConfig, MailConfig
-from jobgpu.config.node import AgentConfig, DcgmConfig, GpuConfig
+from jobgpu.config.node import AgentConfig, DcgmConfig, GpuConfig, HostConfig
 from jobgpu.config.slurm import SlurmConfig
 
 DEFAULT_PATH = Path("/etc/jobgpu/config.toml")
@@ -28,6 +28,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Where a node sends its records: `local`, a shared folder, or the collector's URL."""
     gpu: GpuConfig = GpuConfig()
     dcgm: DcgmConfig = DcgmConfig()
+    host: HostConfig = HostConfig()
     agent: AgentConfig = AgentConfig()
     slurm: SlurmConfig = SlurmConfig()
     collector: CollectorConfig = CollectorConfig()

@@ -51,6 +51,17 @@ class AgentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         )
 
 
+class HostConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What is read of a job's processes, to tell why its GPUs wait."""
+
+    readings: bool = True
+    """Read their CPU use, waiting and input and output. Without these, the cause of a wait is
+    unknown."""
+    program_labels: bool = True
+    """Note the kind of program, such as PyTorch or GROMACS, from its libraries and the start of
+    its command. Only the label is kept."""
+
+
 HealthCheck = Literal["pcie", "nvlink", "memory", "inforom", "thermal", "power", "driver"]
 
 _DEFAULT_PORT = 5555

@@ -1,6 +1,5 @@
 """Simulated GPUs. Each plays a recorded trace from the moment that it gets a run, in a loop."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 from jobgpu.gpu.trace import RECORDED_CARD, Poll
 from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
+from jobgpu.model.tallies import Means
 
 _SHORTEST_WINDOW_S = 1e-6
 
@@ -24,19 +24,19 @@ class _Player:
     def read(self, now_s: float, counters: bool) -> Reading:
         window_s = max(now_s - self._read_s, _SHORTEST_WINDOW_S)
         self._read_s = now_s
-        integrals: dict[str, float] = defaultdict(float)
-        seconds: dict[str, float] = defaultdict(float)
+        values, host, programs = Means(), Means(), set[str]()
         while window_s > 0:
             reading = self._polls[self._index].reading
             part_s = min(window_s, self._left_s)
-            for name, value in reading.values.items():
-                integrals[name] += value * part_s
-                seconds[name] += part_s
+            values.add(reading.values, part_s)
+            host.add(reading.host, part_s)
+            programs.update(reading.programs)
             self._advance(part_s)
             window_s -= part_s
-        values = {name: integral / seconds[name] for name, integral in integrals.items()}
         totals = {"energy_j": self._energy_j} if counters and self._has_counter else {}
-        return replace(reading, values=values, counters=totals)
+        return replace(
+            reading, values=values.all(), counters=totals, host=host.all(), programs=tuple(programs)
+        )
 
     def _advance(self, part_s: float) -> None:
         poll = self._polls[self._index]

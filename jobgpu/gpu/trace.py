@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from jobgpu import JobgpuError
 from jobgpu.model.device import Device
+from jobgpu.model.host import HOST_FIGURES, PROGRAMS
 from jobgpu.model.metrics import METRICS, NOT_SUPPORTED
 from jobgpu.model.reading import Process, Reading
 
@@ -30,7 +31,15 @@ COLUMNS = {
     "sm_clock_mhz": ("sm_clock_mhz", 1),
     "pcie_tx_mib_s": ("pcie_tx_bytes_s", _MIB),
     "pcie_rx_mib_s": ("pcie_rx_bytes_s", _MIB),
+    "nvlink_tx_mib_s": ("nvlink_tx_bytes_s", _MIB),
+    "nvlink_rx_mib_s": ("nvlink_rx_bytes_s", _MIB),
 }
+_HOST_COLUMNS = {f"host_{name}": name for name in HOST_FIGURES}
+_PROGRAM_COLUMNS = {f"program_{label}": label for label in PROGRAMS}
+ALL_COLUMNS = (
+    *("t_s", "window_s", *COLUMNS, "energy_counter_mj", "memory_total_bytes"),
+    *("processes", "process_memory_bytes", *_HOST_COLUMNS, *_PROGRAM_COLUMNS),
+)
 
 RECORDED_CARD = Device(
     uuid=None,
@@ -67,8 +76,30 @@ def poll_of(row: Mapping[str, float | None], source: str) -> Poll:
             missing={name: NOT_SUPPORTED for name in METRICS if name not in values},
             processes=_processes(row.get("processes"), row.get("process_memory_bytes")),
             counters={} if energy_mj is None else {"energy_j": energy_mj / 1000},
+            host={
+                n: x for column, n in _HOST_COLUMNS.items() if (x := row.get(column)) is not None
+            },
+            programs=tuple(label for column, label in _PROGRAM_COLUMNS.items() if row.get(column)),
         ),
     )
+
+
+def row_of(reading: Reading, device: Device, end_s: float, window_s: float) -> dict[str, str]:
+    """A reading as a row of a trace, by column name. It names no user, machine or process."""
+    processes, energy_j = reading.processes, reading.counters.get("energy_j")
+    memory = [process.memory_bytes for process in processes or ()]
+    numbers = {
+        "t_s": end_s,
+        "window_s": window_s,
+        **{c: reading.values[m] / f for c, (m, f) in COLUMNS.items() if m in reading.values},
+        "energy_counter_mj": None if energy_j is None else energy_j * 1000,
+        "memory_total_bytes": device.memory_total_bytes,
+        "processes": None if processes is None else len(processes),
+        "process_memory_bytes": None if None in memory else sum(filter(None, memory)),
+        **{column: reading.host.get(name) for column, name in _HOST_COLUMNS.items()},
+        **{column: 1 for column, label in _PROGRAM_COLUMNS.items() if label in reading.programs},
+    }
+    return {name: f"{round(x, 3):.15g}" for name, x in numbers.items() if x is not None}
 
 
 def _processes(count: float | None, memory_bytes: float | None) -> tuple[Process, ...] | None:

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from jobgpu.gpu.trace import COLUMNS as TRACE_METRICS
+from jobgpu.gpu.trace import ALL_COLUMNS
 
 _UNIT_IN_NAME = re.compile(r"[\[(]([^\])]*)[\])]\s*$")
 
@@ -121,17 +121,7 @@ DCGMI = Kind(
 )
 
 # A trace's numbers go to `gpu.trace.poll_of` as they are, under their own names.
-TRACE = Kind(
-    "trace",
-    "trace",
-    {
-        name: LogColumn(name, "number")
-        for name in (
-            *TRACE_METRICS,
-            *("t_s", "window_s", "energy_counter_mj", "processes", "process_memory_bytes"),
-        )
-    },
-)
+TRACE = Kind("trace", "trace", {name: LogColumn(name, "number") for name in ALL_COLUMNS})
 
 UUID_NAMES = ("uuid", "gpu_uuid")
 MODEL_NAMES = ("gpu_name", "dvnam", "name")

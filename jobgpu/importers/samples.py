@@ -158,7 +158,7 @@ def _trace_sample(row: LogRow, numbers: dict[str, float]) -> Sample:
         line=row.number,
         kind=columns.TRACE,
         key="trace",
-        device=Device(uuid=None),
+        device=Device(uuid=None, memory_total_bytes=_bytes(numbers.get("memory_total_bytes"))),
         reading=replace(poll.reading, missing={}),  # a trace does not say why it lacks a column
         time_s=numbers.get("t_s"),
         window_s=poll.window_s,

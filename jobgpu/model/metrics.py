@@ -55,7 +55,7 @@ METRICS = {
         _activity("graphics_active"),
         _activity("sm_active", in_timeline=True),
         _activity("sm_occupancy"),
-        _activity("tensor_active"),
+        _activity("tensor_active", in_timeline=True),
         _activity("dram_active"),
         _activity("fp64_active"),
         _activity("fp32_active"),

@@ -53,3 +53,6 @@ class Reading(Struct, frozen=True, kw_only=True):
     incidents: tuple[Incident, ...] = ()
     invalid: int = 0
     """How many blanks the source dropped by itself."""
+    host: dict[str, float] = {}
+    """What the job's processes did meanwhile, by the names in `HOST_FIGURES`."""
+    programs: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from jobgpu import JobgpuError
 from jobgpu.model.summary import Summary
 
-VERSION = 1
+VERSION = 2
 MAX_RECORD_BYTES = 1 << 20
 
 Time = Annotated[float, Meta(ge=0, lt=1e10)]

@@ -4,10 +4,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobgpu.model.device import Device
+from jobgpu.model.host import HOST_FIGURES, PROGRAMS
 from jobgpu.model.metrics import INVALID, METRICS, NO_DATA, NOT_SUPPORTED, STUCK
+from jobgpu.model.phases import PHASE_METRICS, PhaseFinder
 from jobgpu.model.reading import Incident, Process, Reading
 from jobgpu.model.summary import Sharing, Summary, Suspicion
-from jobgpu.model.tallies import ActivityTally, CounterTally, MetricTally, TimeTally
+from jobgpu.model.tallies import ActivityTally, CounterTally, Means, MetricTally, TimeTally
 from jobgpu.model.timeline import TimelineBuilder
 
 MAX_INCIDENTS = 20
@@ -29,6 +31,9 @@ class Summariser(Struct, kw_only=True):
     activity: ActivityTally = field(default_factory=ActivityTally)
     counters: CounterTally = field(default_factory=CounterTally)
     timeline: TimelineBuilder = field(default_factory=TimelineBuilder)
+    phases: PhaseFinder = field(default_factory=PhaseFinder)
+    host: Means = field(default_factory=Means)
+    programs: set[str] = set()
     incidents: list[Incident] = []
     suspect: set[Suspicion] = set()
     stuck_s: float = 0.0
@@ -45,13 +50,15 @@ class Summariser(Struct, kw_only=True):
         """
         self.missing.update(reading.missing)
         self.invalid_values += reading.invalid
+        self.programs.update(reading.programs)
         self._add_processes(reading.processes)
         for incident in reading.incidents:
             self.add_incident(incident, end_s)
         window_s = min(window_s, end_s)
         if window_s > 0:
             values = self._unless_stuck(self._valid(reading.values), window_s)
-            self._add_values(values, reading.source, end_s, window_s)
+            host = {n: x for n, x in reading.host.items() if 0 <= x <= HOST_FIGURES[n]}
+            self._add_values(values, host, reading.source, end_s, window_s)
         if reading.counters:
             self.invalid_values += self.counters.add(end_s, reading.counters)
 
@@ -95,7 +102,12 @@ class Summariser(Struct, kw_only=True):
         return {name: value for name, value in values.items() if not METRICS[name].profiling}
 
     def _add_values(
-        self, values: dict[str, float], source: str, end_s: float, window_s: float
+        self,
+        values: dict[str, float],
+        host: dict[str, float],
+        source: str,
+        end_s: float,
+        window_s: float,
     ) -> None:
         for name, value in values.items():
             if name not in self.metrics:
@@ -107,11 +119,15 @@ class Summariser(Struct, kw_only=True):
         util, sm = values.get("gpu_util", values.get("graphics_active")), values.get("sm_active")
         if util is not None:
             main["gpu_util"] = util
-        self.timeline.add(end_s - window_s, end_s, main)
+        self.host.add(host, window_s)
+        drawn = main | {"host_cores": host["cores"]} if "cores" in host else main
+        self.timeline.add(end_s - window_s, end_s, drawn)
         if util is not None or sm is not None:
             occupied = None if self.processes is None else self.processes > 0
             self.time.add(window_s, util, sm, occupied)
             self.activity.add(end_s, window_s, max(util or 0.0, sm or 0.0), main)
+            kept = {name: values[name] for name in PHASE_METRICS if name in values} | main
+            self.phases.add(end_s - window_s, end_s, kept, host)
             self.sources_s[source] = self.sources_s.get(source, 0.0) + window_s
 
     def _add_processes(self, processes: tuple[Process, ...] | None) -> None:
@@ -130,6 +146,7 @@ class Summariser(Struct, kw_only=True):
         card_j = (counted_j or 0.0) + (integrated_j or 0.0)
         from_counter = counted_j is not None and counted_j >= 0.9 * card_j
         running = running_at_s is not None and self.sources_s
+        phases, measured_s = self.phases.build(), sum(self.sources_s.values())
         return Summary(
             device=self.device,
             share=self.share,
@@ -154,6 +171,10 @@ class Summariser(Struct, kw_only=True):
             invalid_values=self.invalid_values,
             dcgm_stats=self.dcgm_stats,
             timeline=self.timeline.build(),
+            # A run that release 1 began has phases for its later part only.
+            phases=phases if sum(p.seconds for p in phases) >= 0.9 * measured_s - 1 else (),
+            host=self.host.rounded(),
+            programs=tuple(label for label in PROGRAMS if label in self.programs),
             lately=self.activity.lately(running_at_s or 0.0, self.processes) if running else None,
         )
 

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.device import Device
+from jobgpu.model.phases import Phase
 from jobgpu.model.reading import Incident
 from jobgpu.model.timeline import Timeline
 
@@ -77,6 +78,12 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """DCGM's own job stats, where they are valid, as a cross-check."""
     timeline: Timeline | None = None
     """On a MIG instance its `gpu_util` series is graphics-engine activity."""
+    phases: tuple[Phase, ...] = ()
+    """Empty in a record of version 1."""
+    host: dict[str, float] = {}
+    """Means of the whole job's `HOST_FIGURES` on this node."""
+    programs: tuple[str, ...] = ()
+    """Of `PROGRAMS`."""
     lately: Lately | None = None
 
     @property

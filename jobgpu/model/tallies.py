@@ -9,6 +9,10 @@ from jobgpu.model.metrics import COUNTERS, Metric
 from jobgpu.model.summary import Lately, MetricSummary
 
 ACTIVE_FROM = 0.01
+FEW_BURSTS = 6
+"""Starting and stopping a program can make this many."""
+SET_UP_BUSY_S = 30.0
+"""Making a context and loading a model can keep a device busy for this long."""
 _LATELY_S = 15.0
 _POWER_FADES_S = 90.0
 _COUNTER_LAG_S = 2.0  # a counter moves in steps, so a short gap can hold a longer one's rise
@@ -17,6 +21,39 @@ _COUNTER_LAG_S = 2.0  # a counter moves in steps, so a short gap can hold a long
 def rounded(value: float) -> float:
     """Six significant digits: more than any sensor gives, and short in JSON."""
     return float(f"{value:.6g}")
+
+
+class Means(Struct):
+    """Weighted means by name. A name has only the weight of the readings that had it."""
+
+    sums: dict[str, float] = {}
+    weights: dict[str, float] = {}
+
+    def add(self, values: dict[str, float], weight: float) -> None:
+        """Takes in one reading."""
+        sums, weights = self.sums, self.weights
+        for name, value in values.items():
+            sums[name] = sums.get(name, 0.0) + value * weight
+            weights[name] = weights.get(name, 0.0) + weight
+
+    def absorb(self, other: "Means") -> None:
+        """Takes in all the readings of another."""
+        for name, weight in other.weights.items():
+            self.sums[name] = self.sums.get(name, 0.0) + other.sums[name]
+            self.weights[name] = self.weights.get(name, 0.0) + weight
+
+    def get(self, name: str) -> float | None:
+        """The mean of one figure, or None if no reading had it."""
+        weight = self.weights.get(name)
+        return self.sums[name] / weight if weight else None
+
+    def all(self) -> dict[str, float]:
+        """The mean of each figure."""
+        return {name: self.sums[name] / weight for name, weight in self.weights.items() if weight}
+
+    def rounded(self) -> dict[str, float]:
+        """The same, as a record keeps them: to three digits, and no finer than a thousandth."""
+        return {name: round(float(f"{mean:.3g}"), 3) for name, mean in self.all().items()}
 
 
 class MetricTally(Struct):

@@ -10,6 +10,7 @@ from pathlib import Path
 from jobgpu import JobgpuError
 from jobgpu.config import Config
 from jobgpu.gpu.source import INTERVAL_S, Source
+from jobgpu.host.watch import HostWatch
 from jobgpu.node import checkpoints, outbox
 from jobgpu.node.autoreport import queue as autoreport_queue
 from jobgpu.node.checkpoints import Ended
@@ -29,14 +30,21 @@ log = logging.getLogger(__name__)
 class Agent:
     """Keeps one node's runs measured, checkpointed and reported. The daemon drives it."""
 
-    def __init__(self, config: Config, files: NodeFiles, source: Source, clock: Clock) -> None:
+    def __init__(
+        self,
+        config: Config,
+        files: NodeFiles,
+        source: Source,
+        clock: Clock,
+        hosts: HostWatch | None = None,
+    ) -> None:
         self.config = config
         self.files = files
         self.has_records = True
         """Set when there is something to deliver. Whoever delivers clears it."""
         self.has_reports = bool(autoreport_queue.waiting(files))
         self._clock = clock
-        self._lifecycle = Lifecycle(config, files.node, source, clock, self._hand_over)
+        self._lifecycle = Lifecycle(config, files.node, source, clock, self._hand_over, hosts)
         self._upkeep = Upkeep(config, files.node, self._lifecycle)
         self._unsent: dict[str, Ended] = {}
         self._seen: deque[str] = deque(maxlen=1000)

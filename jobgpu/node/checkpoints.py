@@ -11,7 +11,7 @@ from jobgpu.node.layout import NodeFiles
 from jobgpu.node.open_run import OpenRun
 from jobgpu.system.files import finished_files, write_atomically
 
-VERSION = 1
+VERSION = 2
 
 log = logging.getLogger(__name__)
 

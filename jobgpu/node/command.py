@@ -1,15 +1,17 @@
 """Measuring one command on this machine, with no Slurm, agent or root."""
 
+import csv
 import os
 import pwd
 import signal
 import subprocess
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO
 
 from msgspec.structs import replace
 
@@ -17,13 +19,17 @@ from jobgpu import JobgpuError
 from jobgpu.config import Config
 from jobgpu.gpu.choose import make_source
 from jobgpu.gpu.source import INTERVAL_S, Source
+from jobgpu.gpu.trace import ALL_COLUMNS, row_of
+from jobgpu.host.watch import HostWatch
 from jobgpu.model.device import Device
+from jobgpu.model.reading import Reading
 from jobgpu.model.run import Run, run_of
 from jobgpu.node.monitor import Monitor
 from jobgpu.node.open_run import OpenRun
 from jobgpu.node.reader import Reader
 from jobgpu.scheduler.allocation import Allocation, Slot
 from jobgpu.scheduler.hook_env import HookJob
+from jobgpu.scheduler.processes import owner_of
 from jobgpu.system.clock import Clock, SystemClock
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -32,7 +38,7 @@ _SI_KERNEL = 0x80  # from the terminal, which has signalled the command too
 
 
 def measure_command(
-    config: Config, command: Sequence[str], warn: Callable[[str], None]
+    config: Config, command: Sequence[str], warn: Callable[[str], None], trace: Path | None = None
 ) -> tuple[int, Run | None]:
     """Returns the status as `subprocess` gives it. A failure to measure never stops the command."""
     clock = SystemClock()
@@ -41,7 +47,15 @@ def measure_command(
         folder.mkdir()
         source = partial(make_source, config, folder, clock.uptime_s)
         reader = stack.enter_context(closing(Reader(source)))
-        monitor = Monitor(reader, clock)
+        traces = stack.enter_context(closing(_Traces(trace, warn))) if trace else None
+        monitor = Monitor(
+            reader,
+            clock,
+            # Within a Slurm job too, the command is only a part of the job.
+            find_owner=partial(owner_of, by_cgroup=False),
+            hosts=stack.enter_context(closing(HostWatch(config.host))),
+            on_reading=traces.add if traces else None,
+        )
         try:
             run = _open_run(reader, clock, simulated=config.gpu.source == "replay")
         except JobgpuError as error:
@@ -53,6 +67,35 @@ def measure_command(
     name = " ".join(command).encode(errors="surrogateescape").decode(errors="backslashreplace")
     record = replace(run.record("epilog"), name=name)
     return status, replace(run_of(record), state="FAILED" if status else "COMPLETED")
+
+
+class _Traces:
+    """Saves a trace for each device: the first at the given path, the others numbered beside it."""
+
+    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+        self._path, self._warn = path, warn
+        self._files: dict[Device, TextIO] = {}
+        self._failed = False
+
+    def add(self, reading: Reading, device: Device, end_s: float, window_s: float) -> None:
+        if self._failed:
+            return
+        try:
+            if device not in self._files:
+                number, path = len(self._files), self._path
+                path = path.with_stem(f"{path.stem}-{number}") if number else path
+                self._files[device] = path.open("w", buffering=1, newline="")
+                csv.writer(self._files[device]).writerow(ALL_COLUMNS)
+            row = row_of(reading, device, end_s, window_s)
+            csv.DictWriter(self._files[device], ALL_COLUMNS).writerow(row)
+        except OSError as error:
+            self._failed = True
+            self._warn(f"cannot write the trace: {error}. The command goes on.")
+
+    def close(self) -> None:
+        for file in self._files.values():
+            with suppress(OSError):  # it has been reported
+                file.close()
 
 
 def visible_devices(devices: Sequence[Device], setting: str | None) -> list[Device]:
@@ -104,6 +147,8 @@ def _run(command: Sequence[str], monitor: Monitor, clock: Clock) -> int:
     restore = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
     try:
         child = subprocess.Popen(command, close_fds=False, preexec_fn=restore)
+        for run in monitor.runs.values():
+            run.root_pid = child.pid
         tick_s = clock.uptime_s() + INTERVAL_S
         while child.poll() is None:
             caught = signal.sigtimedwait(watched, max(0, tick_s - clock.uptime_s()))

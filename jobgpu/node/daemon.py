@@ -18,6 +18,7 @@ import jobgpu
 from jobgpu import JobgpuError
 from jobgpu.config import Config, WatchedConfig, changed_at, config_path, load_config
 from jobgpu.gpu.choose import make_source
+from jobgpu.host.watch import HostWatch
 from jobgpu.node import process
 from jobgpu.node.agent import Agent
 from jobgpu.node.hook import agent_command, connect
@@ -48,7 +49,8 @@ class Daemon:
         self._catch_signals()
         source = partial(make_source, config, files.root, clock.uptime_s)
         self._reader = Reader(source, when_orphaned=partial(_take_over, files))
-        self._agent = Agent(config, files, self._reader, clock)
+        self._hosts = HostWatch(config.host)
+        self._agent = Agent(config, files, self._reader, clock, self._hosts)
         self._reader.open()  # any sooner, and it would start a failing agent again for ever
         self._courier = _courier(config, files, clock)
         self._reporter = Chore("writing reports", partial(_write_reports, config, files), clock)
@@ -78,6 +80,7 @@ class Daemon:
                     time.sleep(1)
         finally:
             self._agent.leave()
+            self._hosts.close()
             self._reader.close()
 
     def start_afresh(self) -> None:
@@ -105,6 +108,7 @@ class Daemon:
             self._reporter.request()
         agent.has_records = agent.has_reports = False
         self._reader.reap()
+        self._hosts.reap()
         chores_s = [chore.poll() or math.inf for chore in (self._courier, self._reporter)]
         return min(due_s, self._look_around_s, *chores_s)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from jobgpu.config import Config
 from jobgpu.gpu.source import Source, SourceError
+from jobgpu.host.watch import HostWatch
 from jobgpu.model.device import Device
 from jobgpu.model.record import Record
 from jobgpu.node.checkpoints import Ended
@@ -35,8 +36,10 @@ class Lifecycle:
         source: Source,
         clock: Clock,
         hand_over: Callable[[Ended], None],
+        hosts: HostWatch | None,
     ) -> None:
-        self.monitor = Monitor(source, clock, allow_profiling=config.agent.allow_profiling)
+        profiling = config.agent.allow_profiling
+        self.monitor = Monitor(source, clock, allow_profiling=profiling, hosts=hosts)
         self._config = config
         self._node = node
         self._source = source

@@ -2,10 +2,17 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
+from jobgpu.host.members import Target
+from jobgpu.host.source import Ask
+from jobgpu.host.watch import HostWatch
+from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
+from jobgpu.model.summariser import Summariser
 from jobgpu.node.attribution import Holder, OwnerOf, leftovers, own_part
 from jobgpu.node.open_run import OpenRun
 from jobgpu.scheduler.processes import Owner, owner_of
@@ -15,6 +22,10 @@ COUNTERS_INTERVAL_S = 30.0
 LONGEST_WINDOW_S = 5 * INTERVAL_S
 """A reading that comes later than this after the last cannot stand for the time between."""
 _RETRY_S = 5.0
+
+OnReading = Callable[[Reading, Device, float, float], None]
+"""Is given each reading that counts, with its device, its end and its window."""
+_Part = tuple[OpenRun, Summariser, Reading, float]
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +38,16 @@ class Monitor:
         *,
         allow_profiling: bool = False,
         find_owner: OwnerOf = owner_of,
+        hosts: HostWatch | None = None,
+        on_reading: OnReading | None = None,
     ) -> None:
         self.runs: dict[str, OpenRun] = {}
         self._source = source
         self._clock = clock
         self._allow_profiling = allow_profiling
         self._find_owner = find_owner
+        self._hosts = hosts
+        self._on_reading = on_reading
         self._started: set[str] = set()
         self._read_at_s: dict[str, float] = {}
         self._owners: dict[int, Owner | None] = {}
@@ -58,7 +73,8 @@ class Monitor:
         if counters:
             self._counters_due_s = now_s + COUNTERS_INTERVAL_S
             self._owners.clear()  # process ids are used again
-        self._read([run for run in self.runs.values() if run.id in self._started], counters)
+        started = [run for run in self.runs.values() if run.id in self._started]
+        self._read(started, counters, ticking=True)
         for run in self.runs.values():
             run.elapsed_s = max(run.elapsed_s, now_s - run.start_uptime_s)
             if run.id not in self._started and now_s >= self._retry_at_s:
@@ -69,6 +85,8 @@ class Monitor:
         if read and run.id in self._started:
             self._read([run], counters=True)
         del self.runs[run.id]
+        if self._hosts:
+            self._hosts.forget(run.id)
         stats = self._stop(run)
         for summariser in run.summarisers.values():
             summariser.dcgm_stats = stats.get(summariser.device.uuid or "", {})
@@ -107,7 +125,12 @@ class Monitor:
             self._paused = wanted
 
     def _read(
-        self, runs: Iterable[OpenRun], counters: bool, starting: OpenRun | None = None
+        self,
+        runs: Iterable[OpenRun],
+        counters: bool,
+        starting: OpenRun | None = None,
+        *,
+        ticking: bool = False,
     ) -> dict[str, Reading]:
         uuids = list({uuid: None for run in runs for uuid in run.uuids})
         if not uuids:
@@ -118,7 +141,7 @@ class Monitor:
         except SourceError as error:
             self._fail(error)
             return {}
-        holders = self._holders()
+        holders, parts = self._holders(), list[_Part]()
         for uuid, reading in readings.items():
             window_s = now_s - self._read_at_s.get(uuid, now_s)
             self._read_at_s[uuid] = now_s
@@ -126,7 +149,15 @@ class Monitor:
                 valid = run is not starting and window_s <= LONGEST_WINDOW_S
                 run.elapsed_s = now_s - run.start_uptime_s
                 own = own_part(reading, (run, summariser), holders[uuid], self._owner)
-                summariser.add(own, run.elapsed_s, window_s if valid else 0)
+                parts.append((run, summariser, own, window_s if valid else 0))
+        # A hook waits for a run's first and last readings, so those go without the host's.
+        hosts = self._hosts.read(_asks(parts), now_s) if self._hosts and ticking else {}
+        for run, summariser, own, window_s in parts:
+            if (host := hosts.get(run.id)) and not own.host:  # a trace brings its own
+                own = replace(own, host=host.values, programs=own.programs or host.programs)
+            summariser.add(own, run.elapsed_s, window_s)
+            if self._on_reading and window_s >= 0.001:
+                self._on_reading(own, summariser.device, run.elapsed_s, window_s)
         return readings
 
     def _holders(self) -> dict[str, list[Holder]]:
@@ -153,3 +184,20 @@ class Monitor:
         self._retry_at_s = self._clock.uptime_s() + _RETRY_S
         for run in self.runs.values():
             run.trouble = str(error)
+
+
+def _asks(parts: list[_Part]) -> dict[str, tuple[Ask, float]]:
+    """For each run, what to ask about its processes, and the level of its least busy device."""
+    asks: dict[str, tuple[Ask, float]] = {}
+    for run, summariser, reading, _ in parts:
+        names = tuple(filter(None, (str(run.job.job_id), run.job.sluid)))
+        ask, lowest = asks.get(run.id) or (Ask(target=Target(names, run.root_pid)), 1.0)
+        pids = (*ask.gpu_pids, *(process.pid for process in reading.processes or ()))
+        level = reading.values.get("gpu_util", reading.values.get("graphics_active", 1.0))
+        # A GPU that is never used would hide the waits of those that are.
+        if not summariser.activity.bursts and any(
+            each.activity.bursts for each in run.summarisers.values()
+        ):
+            level = 1.0
+        asks[run.id] = replace(ask, gpu_pids=pids), min(lowest, level)
+    return asks

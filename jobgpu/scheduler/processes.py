@@ -9,8 +9,9 @@ from msgspec import Struct
 PROC = Path("/proc")
 # v1 has /slurm/uid_1/job_2, v2 slurmstepd.scope/job_2, and 26.05 a SLUID in place of job_2.
 _CGROUP = re.compile(
-    r"^[^:]*:[^:]*:(?:/slurm[^/]*/uid_\d+|(?:/(?!user\.slice)[^/\n]+)*?/[^/\n]*slurmstepd\.scope)"
-    r"/(?:job_(\d+)|(s[0-9A-Z]{13}))(?:/|$)",
+    r"^[^:]*:(?P<controllers>[^:]*):(?P<path>"
+    r"(?:/slurm[^/]*/uid_\d+|(?:/(?!user\.slice)[^/\n]+)*?/[^/\n]*slurmstepd\.scope)"
+    r"/(?:job_(?P<id>\d+)|(?P<sluid>s[0-9A-Z]{13})))(?:/|$)",
     re.MULTILINE,
 )
 _STEP = re.compile(r"slurmstepd: \[(\d+)\.")
@@ -30,32 +31,41 @@ class Owner(Struct, frozen=True, kw_only=True):
     """It sits on the card on behalf of others."""
 
 
-def owner_of(pid: int, proc: Path = PROC) -> Owner | None:
-    """Traces a process to its user and its job.
+def owner_of(pid: int, proc: Path = PROC, *, by_cgroup: bool = True) -> Owner | None:
+    """Whose a process is, or None if it is gone or the driver numbers it in another namespace.
 
-    Returns None for a process that is gone, or that the driver numbers in another namespace.
+    Without `by_cgroup`, its ancestors are given even within a job's cgroup.
     """
     try:
         status = _status(proc, pid)
         uid, service = int(status["Uid"].split()[0]), status["Name"] in _SERVICES
         cgroup = proc / str(pid) / "cgroup"
-        if match := _CGROUP.search(_text(cgroup) if cgroup.exists() else ""):
-            return Owner(uid=uid, job=match[1] or match[2], service=service)
+        if match := _CGROUP.search(_text(cgroup) if by_cgroup and cgroup.exists() else ""):
+            return Owner(uid=uid, job=match["id"] or match["sluid"], service=service)
         ancestors = []
-        for ancestor, by_root in _ancestors(proc, pid):
+        for ancestor, is_step in _ancestors(proc, pid):
             ancestors.append(ancestor)
-            # Anyone can call a process slurmstepd, but only root's is the real one.
-            if by_root and (match := _STEP.match(_text(proc / str(ancestor) / "cmdline"))):
+            if is_step and (match := _STEP.match(_text(proc / str(ancestor) / "cmdline"))):
                 return Owner(uid=uid, job=match[1], ancestors=tuple(ancestors), service=service)
         return Owner(uid=uid, ancestors=tuple(ancestors), service=service)
     except (OSError, KeyError, ValueError):
         return None
 
 
+def job_cgroup(pid: int, proc: Path = PROC) -> str | None:
+    """The cgroup of the process's whole job, as a path below where cgroups are mounted."""
+    matches = list(_CGROUP.finditer(_text(proc / str(pid) / "cgroup")))
+    # Version 1 has a tree for each controller, and Slurm tracks processes in the freezer's.
+    match = min(matches, key=lambda each: each["controllers"] != "freezer", default=None)
+    return match and (match["controllers"] + match["path"]).lstrip("/")
+
+
 def _ancestors(proc: Path, pid: int) -> Iterator[tuple[int, bool]]:
     for _ in range(_MAX_ANCESTORS):
         status = _status(proc, pid)
-        yield pid, status["Uid"].split()[0] == "0"
+        # Anyone can call a process slurmstepd, but only root's is the real one. No other's
+        # command line is read, since that blocks while a process is stuck on a dead mount.
+        yield pid, status["Uid"].split()[0] == "0" and status["Name"] == "slurmstepd"
         pid = int(status["PPid"])
         if pid <= 1:
             return

@@ -1,0 +1,1 @@
+"""Readings of a job's processes, from its cgroup and /proc."""

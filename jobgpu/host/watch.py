@@ -1,0 +1,160 @@
+"""The agent's side of host readings: when to ask for them, and never waiting long for an answer."""
+
+import logging
+import pickle
+import select
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from jobgpu.config.node import HostConfig
+from jobgpu.host.source import Ask, HostSource
+from jobgpu.model.host import HostReading
+from jobgpu.system.children import exit_status, fork, kill
+
+_ANSWER_WITHIN_S = 0.3
+_STUCK_AFTER_S = 10.0
+_MOST_STUCK_CHILDREN = 3
+_BUSY_FROM = 0.9
+_ATTENTIVE_FOR_S = 30.0
+_BUSY_INTERVAL_S = 10.0
+"""While its GPUs are busy, a job's host figures explain nothing, and only go into its chart."""
+_STANDS_FOR_S = 30.0
+_SAME_LEVEL = 0.2
+
+log = logging.getLogger(__name__)
+
+
+class _Watched:
+    """A job's latest figures, and what its least busy GPU did in the window that they cover."""
+
+    def __init__(self, now_s: float) -> None:
+        self.values: dict[str, float] = {}
+        self.level = 0.0
+        self.levels: list[float] = []
+        """Of each reading since."""
+        self.read_at_s = self.waited_at_s = now_s
+        self.labels = True
+
+    def is_due(self, now_s: float) -> bool:
+        attentive = now_s - self.waited_at_s < _ATTENTIVE_FOR_S
+        return attentive or now_s - self.read_at_s >= _BUSY_INTERVAL_S
+
+    def take(self, values: dict[str, float], now_s: float) -> None:
+        self.values, self.read_at_s = values, now_s
+        self.level, self.levels = sum(self.levels) / len(self.levels), []
+
+    def standing(self, level: float, now_s: float) -> dict[str, float]:
+        """Figures from other seconds stand for this one only if the GPU did much the same."""
+        fits = abs(level - self.level) <= _SAME_LEVEL and now_s - self.read_at_s <= _STANDS_FOR_S
+        return self.values if fits else {}
+
+
+class HostWatch:
+    """Gives each run its host reading for the second that its GPUs were just read for."""
+
+    def __init__(self, settings: HostConfig, source: Callable[[], HostSource] = HostSource) -> None:
+        self._settings, self._source = settings, source
+        self._watched: dict[str, _Watched] = {}
+        self._channel: socket.socket | None = None
+        self._pid = 0
+        self._asked: tuple[float, list[str]] | None = None
+        """When the child was asked, and about whom, while its answer is awaited."""
+        self._dying: list[int] = []
+
+    def read(self, runs: dict[str, tuple[Ask, float]], now_s: float) -> dict[str, HostReading]:
+        """By run, given what to ask and the level of its least busy GPU."""
+        if not (self._settings.readings or self._settings.program_labels):
+            return {}
+        asks = {}
+        for run, (ask, level) in runs.items():
+            watched = self._watched.setdefault(run, _Watched(now_s))
+            watched.levels = [*watched.levels[-int(_STANDS_FOR_S) :], level]
+            if level < _BUSY_FROM:
+                watched.waited_at_s = now_s
+            if watched.is_due(now_s):
+                labels = self._settings.program_labels and watched.labels
+                asks[run] = replace(ask, figures=self._settings.readings, labels=labels)
+        answers = self._exchange(asks, now_s) if asks else {}
+        readings = {}
+        for run, (_, level) in runs.items():
+            if run in answers:
+                self._watched[run].take(answers[run].values, now_s)
+            programs = answers[run].programs if run in answers else ()
+            readings[run] = HostReading(self._watched[run].standing(level, now_s), programs)
+        return readings
+
+    def forget(self, run: str) -> None:
+        """Call when a run ends. The child goes with the last of them."""
+        self._watched.pop(run, None)
+        if not self._watched:
+            self.close()
+
+    def close(self) -> None:
+        """Ends the child. The next reading starts another."""
+        if self._channel is not None:
+            kill(self._pid)
+            self._channel.close()
+            self._dying.append(self._pid)
+        self._channel = self._asked = None
+        self.reap()
+
+    def reap(self) -> None:
+        """Collects the children that have ended."""
+        self._dying = [pid for pid in self._dying if exit_status(pid) is None]
+
+    def _exchange(self, asks: dict[str, Ask], now_s: float) -> dict[str, HostReading]:
+        try:
+            if self._asked and not self._catch_up(now_s):
+                return {}
+            if not (channel := self._open()):
+                return {}
+            channel.sendall(pickle.dumps((asks, list(self._watched))))
+            self._asked = now_s, list(asks)
+            return self._answer(_ANSWER_WITHIN_S) or {}
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            log.warning("no host readings: %r", error)
+            self.close()
+            return {}
+
+    def _catch_up(self, now_s: float) -> bool:
+        """Whether the child is free again. A late answer fits no second, and is dropped."""
+        asked_at_s, runs = self._asked or (now_s, [])
+        if self._answer(0.0) is not None:
+            return True
+        if now_s - asked_at_s >= _STUCK_AFTER_S:
+            log.warning("a job's process is stuck, so reading it was given up")
+            self.close()
+            for run in self._watched.keys() & runs:  # labels are what needs a process's memory
+                self._watched[run].labels = False
+        return False
+
+    def _answer(self, timeout_s: float) -> dict[str, HostReading] | None:
+        if self._channel is None or not select.select([self._channel], [], [], timeout_s)[0]:
+            return None
+        with self._channel.makefile("rb") as stream:
+            answer: dict[str, HostReading] = pickle.load(stream)
+        self._asked = None
+        return answer
+
+    def _open(self) -> socket.socket | None:
+        self.reap()
+        if self._channel is None and len(self._dying) < _MOST_STUCK_CHILDREN:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._pid = fork(partial(_serve, theirs, self._source), theirs.fileno())
+            ours.settimeout(_ANSWER_WITHIN_S)
+            self._channel = ours
+        return self._channel
+
+
+def _serve(channel: socket.socket, make_source: Callable[[], HostSource]) -> bool:
+    source = make_source()
+    try:
+        with channel.makefile("rb") as stream:
+            while True:
+                channel.sendall(pickle.dumps(source.read(*pickle.load(stream))))
+    except (EOFError, ConnectionError):
+        return True
