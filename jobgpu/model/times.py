@@ -46,7 +46,8 @@ def read_time(text: str, zone: tzinfo | None, now: float | None = None) -> float
             seconds = _relative(word, now) if now is not None else None
         if seconds is None:
             seconds = _calendar_time(word, zone, now)
-        if seconds < LATEST:
+        # Only a person may mean "from the start" by a time before 1970.
+        if seconds < LATEST and (now is not None or seconds > -DAY_S):
             return max(0.0, seconds)
     except AmbiguousDate:
         raise

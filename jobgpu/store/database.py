@@ -54,14 +54,15 @@ class Database:
         names = [column[0] for column in rows.description]
         return (dict(zip(names, row, strict=True)) for row in rows)
 
-    def insert_many(self, table: str, rows: Sequence[dict[str, Any]]) -> None:
+    def insert_many(self, table: str, rows: Sequence[dict[str, Any]], verb: str = "INSERT") -> None:
         """By name, for rows of one shape. Every snapshot comes this way, and sqlite-utils' look at
-        the table and at each value would be a large part of its cost.
+        the table and at each value would be a large part of its cost. It also cannot `INSERT OR
+        IGNORE` one row in a table WITHOUT ROWID, since it then looks for that row's rowid.
         """
         if rows:
             names, marks = ", ".join(rows[0]), ", ".join("?" * len(rows[0]))
             values = map(itemgetter(*rows[0]), rows)
-            self.conn.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks})", values)
+            self.conn.executemany(f"{verb} INTO {table} ({names}) VALUES ({marks})", values)
 
     def check_in_place(self) -> None:
         """SQLite goes on writing to a file that was removed or replaced, where all is lost."""

@@ -138,7 +138,7 @@ def opt_out(db: Database, user: str, by_user: str | None, now: float) -> None:
     """Digests that have not gone yet are withdrawn."""
     with transaction(db):
         row = {"user": user, "at": now, "by_user": by_user}
-        db.utils.table("mail_opt_outs").insert_all([row], pk="user", ignore=True)
+        db.insert_many("mail_opt_outs", [row], "INSERT OR IGNORE")
         db.execute(f"DELETE FROM mail WHERE user = ? AND state != 'sent' AND {_IS_DIGEST}", [user])
 
 

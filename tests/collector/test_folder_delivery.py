@@ -19,6 +19,7 @@ from jobgpu.model.record import MAX_RECORD_BYTES, VERSION, decode_record, encode
 from jobgpu.node import outbox
 from jobgpu.node.outbox import copy_to_folder, deliver
 from jobgpu.passes import intake
+from jobgpu.passes.runner import folders_to_drain
 from jobgpu.store.database import open_database
 from jobgpu.system import spool
 from jobgpu.system.spool import SQUASHED_ROOT_UID, drain, waiting_records
@@ -46,7 +47,7 @@ def reasons(folder):
 def test_a_lone_machine_stores_its_own_records(settings, files):
     config = settings()
     outbox.put(files, job(1))
-    deliver(config, files)
+    one_pass(config, folders_to_drain(config), {})
     assert stored_jobs(config) == [1]
     assert waiting_records(files.outbox) == []
 

@@ -60,7 +60,7 @@ def test_the_walk_would_find_a_leak_in_any_query_or_route(settings):
     store_jobs(config, "alice", "physics", ALICES_JOBS, SECRET)
     found = answers(config, 0)
     silent = {name for name, *_ in found} - {name for name, *_, text in found if SECRET in text}
-    assert silent - ADMINS_ONLY == {"mail-opt-out", "/v1/status", "/v1/viewer"}
+    assert silent - ADMINS_ONLY == {"mail-opt-out", "settings", "/v1/status", "/v1/viewer"}
 
 
 def test_a_site_can_show_all_jobs_to_all_without_making_them_admins(settings):
@@ -179,8 +179,7 @@ def test_alice_her_coordinator_and_root_see_her_job(cluster):
 def test_bob_cannot_deliver_a_record_or_open_a_file(cluster):
     send = """
 import sys
-import time
-from jobgpu.collector.remote import call_collector
+from jobgpu.client.remote import call_collector
 from jobgpu.config import load_config
 print(call_collector(load_config(), "POST", "/v1/records", sys.stdin.buffer.read()).status)
 """

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from jobgpu.cli import main
+from jobgpu.client.home import service_database
 from jobgpu.model.run import run_of
 from jobgpu.node import outbox
 from jobgpu.site.check_delivery import checks
@@ -151,7 +152,11 @@ def test_doctor_follows_the_way_to_the_collector(server, tmp_path, monkeypatch):
     assert troubles(config) == {}
     server.process.terminate()
     server.process.wait()
-    assert set(troubles(server.config)) == {("Collector", "fault"), ("Users' commands", "warning")}
+    # Its database was made for local delivery, until a service takes it up for the URL.
+    assert set(troubles(server.config)) == {("Collector", "fault"), ("Database", "warning")}
+    with service_database(server.config):
+        found = troubles(server.config)
+    assert set(found) == {("Collector", "fault"), ("Users' commands", "warning")}
 
 
 def test_doctor_finds_what_is_wrong_with_a_shared_folder(settings, tmp_path):

@@ -63,7 +63,7 @@ def test_a_requeued_job_on_two_nodes_in_any_order(db, data, lengths_s, hooks_kno
         tell(db, *news, runs)
         stored, seconds = stored_runs(db), device_seconds(db)
     finally:
-        db.rollback()
+        db.conn.rollback()
     assert [(run.start, run.end, run.state) for run in stored] == [
         (run.start, run.end, run.state) for run in runs
     ]

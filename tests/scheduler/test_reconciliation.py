@@ -187,7 +187,7 @@ def test_the_controller_describes_a_live_job(lab):
 def test_a_coordinator_has_sub_accounts_too(lab):
     lab.run("sacctmgr", "-i", "add", "account", "optics", "parent=physics")
     try:
-        imports = "from jobgpu.scheduler.coordinators import load_coordinators as load"
+        imports = "from jobgpu.scheduler.admin import load_coordinators as load"
         ask = "[(c := load(C())).accounts_of('carol'), c.accounts_of('bob'), c.users_of('optics')]"
         assert evaluate(lab, ask, imports) == [["optics", "physics"], [], ["carol"]]
     finally:

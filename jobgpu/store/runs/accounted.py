@@ -210,5 +210,5 @@ def uncommented_keys(db: Database, since: float) -> list[int]:
 def note_commented(db: Database, runs: list[Run], forget_before: float) -> None:
     with transaction(db):
         db.execute("DELETE FROM commented_runs WHERE end < ?", [forget_before])
-        rows = ({n: getattr(run, n) for n in ("start", "job_id", "cluster", "end")} for run in runs)
-        db.utils.table("commented_runs").insert_all(rows, pk=("start", "job_id", "cluster"), ignore=True)
+        rows = [{n: getattr(run, n) for n in ("start", "job_id", "cluster", "end")} for run in runs]
+        db.insert_many("commented_runs", rows, "INSERT OR IGNORE")

@@ -33,11 +33,11 @@ def cover(db: Database, config: Config, start: float, end: float) -> None:
     until = midnight(next_month(day_of(end, zone)), zone)
     for span in ("month", "day"):
         pieces = pieces_of(since, until, zone, [span])
-        rows = (
+        rows = [
             {"span": span, "period": getattr(p, span), "start": p.start, "end": p.end}
             for p in pieces
-        )
-        db.utils.table("periods").insert_all(rows, pk=("span", "start"), ignore=True)
+        ]
+        db.insert_many("periods", rows, "INSERT OR IGNORE")
 
 
 def move_to_site_zone(db: Database, config: Config) -> None:
