@@ -228,7 +228,5 @@ def note_commented(db: Database, runs: list[Run], forget_before: float) -> None:
     """Notes that these runs' JS1 comments are dealt with, and forgets the notes of old runs."""
     with transaction(db):
         db.execute("DELETE FROM commented_runs WHERE end < ?", [forget_before])
-        rows = ({n: getattr(run, n) for n in ("start", "job_id", "cluster", "end")} for run in runs)
-        db.utils.table("commented_runs").insert_all(
-            rows, pk=("start", "job_id", "cluster"), ignore=True
-        )
+        rows = [{n: getattr(run, n) for n in ("start", "job_id", "cluster", "end")} for run in runs]
+        db.insert_many("commented_runs", rows, "INSERT OR IGNORE")
