@@ -1,17 +1,51 @@
+"""From a run to all that is said of it."""
+
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from jobgpu.analysis.excuses import Excuse, with_excuses
 from jobgpu.analysis.figures import figures_of
 from jobgpu.analysis.findings import findings_of
 from jobgpu.analysis.findings.case import case_of
+from jobgpu.analysis.phases import phases_of
+from jobgpu.analysis.verdict import verdict_on
 from jobgpu.config import Config
-from jobgpu.model.assessment import Assessment, Offer
+from jobgpu.model.assessment import Assessment, Finding, Offer, RunFigures
 from jobgpu.model.run import Run
 
 
 def assess(
-    run: Run, config: Config, offers: Sequence[Offer] = (), excuses: Sequence[Excuse] = ()
+    run: Run,
+    config: Config,
+    offers: Sequence[Offer] = (),
+    excuses: Sequence[Excuse] = (),
+    *,
+    told: bool = True,
 ) -> Assessment:
-    figures = figures_of(run)
-    findings = findings_of(case_of(run, figures, config, offers))
-    return with_excuses(Assessment(run=run, figures=figures, findings=findings), excuses)
+    """A run's figures and findings. Without `told` it has no verdict or phases: none are stored."""
+    case = case_of(run, figures_of(run), config, offers)
+    findings = findings_of(case)
+    figures = _with_blame(case.figures, findings)
+    assessment = with_excuses(Assessment(run=run, figures=figures, findings=findings), excuses)
+    if not told:
+        return assessment
+    verdict = verdict_on(replace(case, figures=assessment.figures), assessment.findings)
+    return replace(assessment, phases=phases_of(case), verdict=verdict)
+
+
+def _with_blame(figures: RunFigures, findings: Sequence[Finding]) -> RunFigures:
+    """Gives the underused hours of the warnings to the devices, by how many each of them has."""
+    blamed = sum(
+        float(finding.evidence.get("underused_gpu_hours") or 0.0)
+        for finding in findings
+        if finding.severity != "info"
+    )
+    if not blamed:
+        return figures
+    share = min(1.0, blamed / figures.breakdown.underused)
+    devices = tuple(
+        replace(device, blamed_gpu_hours=share * device.breakdown.underused)
+        for device in figures.devices
+    )
+    return replace(figures, devices=devices, blamed_gpu_hours=share * figures.breakdown.underused)

@@ -44,11 +44,14 @@ def with_excuses(assessment: Assessment, excuses: Iterable[Excuse]) -> Assessmen
     fraction = _excused_fraction(assessment.run, fitting)
     devices = tuple(_excused(device, fraction) for device in assessment.figures.devices)
     wasted = sum(device.wasted_gpu_hours for device in devices)
+    blamed = sum(device.blamed_gpu_hours for device in devices)
     gpu_hours = assessment.figures.gpu_hours
     return replace(
         assessment,
         findings=tuple(_lessened(each, gpu_hours, fraction) for each in assessment.findings),
-        figures=replace(assessment.figures, devices=devices, wasted_gpu_hours=wasted),
+        figures=replace(
+            assessment.figures, devices=devices, wasted_gpu_hours=wasted, blamed_gpu_hours=blamed
+        ),
         excused_fraction=fraction,
         excuse_reasons=tuple(dict.fromkeys(excuse.reason for excuse in fitting)),
     )
@@ -64,7 +67,13 @@ def _less_excused(hours: float, gpu_hours: float, fraction: float) -> float:
 
 def _excused(device: DeviceFigures, fraction: float) -> DeviceFigures:
     left = _less_excused(device.wasted_gpu_hours, device.gpu_hours, fraction)
-    return replace(device, wasted_gpu_hours=left, excused_gpu_hours=device.wasted_gpu_hours - left)
+    recoverable = _less_excused(device.recoverable_gpu_hours, device.gpu_hours, fraction)
+    return replace(
+        device,
+        wasted_gpu_hours=left,
+        blamed_gpu_hours=max(0.0, recoverable - left),
+        excused_gpu_hours=device.wasted_gpu_hours - left,
+    )
 
 
 def _lessened(finding: Finding, gpu_hours: float, fraction: float) -> Finding:

@@ -1,27 +1,38 @@
 """A device's timeline on its run's clock, so that the devices of several nodes line up."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from statistics import fmean
+from typing import Literal
 
 from jobgpu.model.assessment import DeviceFigures, RunFigures
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
+from jobgpu.model.timeline import Series
 
 _SLACK_S = 2.0  # Slurm counts whole seconds, and starts a job before its prolog
 
 Points = list[float | None]
+Of = Literal["mean", "lowest", "highest"]
+_WAYS: dict[Of, tuple[Callable[[Series], Points], Callable[[list[float]], float]]] = {
+    "mean": (Series.values, fmean),
+    "lowest": (Series.lowest, min),
+    "highest": (Series.highest, max),
+}
 
 
-def history(device: DeviceFigures, metric: str, run: Run, count: int) -> Points:
+def history(device: DeviceFigures, metric: str, run: Run, count: int, of: Of = "mean") -> Points:
     """A metric's means in `count` equal steps of the run, with None where nothing was measured."""
     summary = device.summary
     timeline = summary.timeline
     if timeline is None or metric not in timeline.series or not timeline.step_s > 0:
         return [None] * count
-    values = timeline.series[metric].values()
+    read, join = _WAYS[of]
+    values = read(timeline.series[metric])
     cells = _cells(len(values), timeline.step_s, device.offset_s, run.until - run.start, count)
     knowns = ([value for value in values[cell] if value is not None] for cell in cells)
-    points = [sum(known) / len(known) if known else None for known in knowns]
-    if metric in ("gpu_util", "sm_active"):
+    points = [join(known) if known else None for known in knowns]
+    if metric in ("gpu_util", "sm_active", "tensor_active"):
         return [point and of_own_share(summary, point) for point in points]
     return points
 

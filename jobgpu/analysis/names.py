@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from jobgpu.model.assessment import DeviceFigures, RunFigures
+from jobgpu.model.host import PROGRAMS
 from jobgpu.model.run import Run
 from jobgpu.model.units import listed
 
@@ -31,3 +32,9 @@ def device_name(device: DeviceFigures, figures: RunFigures) -> str:
 def named(devices: Sequence[DeviceFigures], figures: RunFigures) -> str:
     """Names several devices in a phrase, such as `n1:0 and n1:1`."""
     return listed([device_name(device, figures) for device in devices])
+
+
+def programs_of(figures: RunFigures) -> list[str]:
+    """The labels of the kinds of program that the job ran, the most telling first."""
+    seen = {label for device in figures.devices for label in device.summary.programs}
+    return [label for label in PROGRAMS if label in seen]

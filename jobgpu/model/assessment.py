@@ -5,11 +5,15 @@ from typing import Literal
 from msgspec import Struct
 
 from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.phases import PhaseKind
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 
 Basis = Literal["sm_active", "gpu_util"]
 Severity = Literal["info", "warning", "critical"]
+Cause = Literal[
+    "one_thread", "workers", "cores", "cpu_work", "reading", "writing", "outside", "unknown"
+]
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -21,6 +25,8 @@ class Figures(Struct, frozen=True, kw_only=True):
     wasted_gpu_hours: float
     """Idle hours that can be held against the user: on suspect readings only `empty`, and none
     where the hardware failed or an admin has excused them."""
+    blamed_gpu_hours: float = 0.0
+    """Busy but unused hours that a warning holds against the user."""
     gpu_util: float | None
     gpu_util_hours: float
     """The GPU-hours over which `gpu_util` is the mean: its weight in any total."""
@@ -32,14 +38,22 @@ class Figures(Struct, frozen=True, kw_only=True):
 
     @property
     def gpu_hours(self) -> float:
+        """All the allocated time, measured or not."""
         return self.breakdown.total
 
     @property
     def idle_gpu_hours(self) -> float:
+        """The measured time in which nothing ran, whoever is to blame."""
         return self.breakdown.unused
 
     @property
+    def recoverable_gpu_hours(self) -> float:
+        """What the user could win back. Rankings go by this."""
+        return self.wasted_gpu_hours + self.blamed_gpu_hours
+
+    @property
     def coverage(self) -> float | None:
+        """The share of the GPU-hours that has readings."""
         return self.breakdown.measured / self.gpu_hours if self.gpu_hours else None
 
     @property
@@ -51,6 +65,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 
     @property
     def efficiency(self) -> float | None:
+        """The one figure for how well the GPUs were used, by `efficiency_basis`."""
         return self.sm_active if self.efficiency_basis == "sm_active" else self.gpu_util
 
 
@@ -71,6 +86,7 @@ class DeviceFigures(Figures, frozen=True, kw_only=True):
 
     @property
     def energy_estimated(self) -> bool:
+        """Whether the energy is a share of the whole card's."""
         return self.energy_j is not None and self.summary.share < 1
 
 
@@ -81,14 +97,17 @@ class RunFigures(Figures, frozen=True, kw_only=True):
 
     @property
     def estimated(self) -> bool:
+        """Whether any device's activity is an estimate."""
         return any(device.estimated for device in self.devices)
 
     @property
     def energy_estimated(self) -> bool:
+        """Whether any device's energy is an estimate."""
         return any(device.energy_estimated for device in self.devices)
 
     @property
     def suspect(self) -> bool:
+        """Whether any device's readings cannot be trusted."""
         return any(device.summary.suspect for device in self.devices)
 
 
@@ -103,6 +122,41 @@ class Finding(Struct, frozen=True, kw_only=True):
     """Lines to type or to put in the job script."""
     help_url: str | None = None
     users_fault: bool = True
+    cause: Cause | None = None
+    """Why the GPU waited, for a finding that tells."""
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """The first lines of a report: what happened, and what to do next."""
+
+    tone: Literal["good", "info", "warning", "critical", "none"]
+    headline: str
+    detail: str = ""
+    next_step: str | None = None
+
+
+NO_VERDICT = Verdict(tone="none", headline="Upgrade the collector to get a verdict.")
+"""It is seen only in an answer from a collector of release 1."""
+
+
+class RunPhase(Struct, frozen=True, kw_only=True):
+    """A part of a run, as a report tells it. Times count from the run's start."""
+
+    kind: PhaseKind | Literal["idle"]
+    """`idle` is the whole of a run that did no work."""
+    start_s: float
+    end_s: float
+    seconds: float
+    """Its own time: for repeated pauses their sum, and for work without its pauses."""
+    count: int = 1
+    period_s: float | None = None
+    regular: bool = False
+    gpu_util: float | None = None
+    sm_active: float | None = None
+    cause: Cause | None = None
+    """Of its idle time, where the host's readings tell."""
+    meanwhile: str | None = None
+    """The evidence for that, such as `the job wrote 400 MiB/s`."""
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -125,3 +179,6 @@ class Assessment(Struct, frozen=True, kw_only=True):
     excused_fraction: float = 0.0
     """Of the run's time."""
     excuse_reasons: tuple[str, ...] = ()
+    phases: tuple[RunPhase, ...] = ()
+    """Those of its busiest device."""
+    verdict: Verdict = NO_VERDICT

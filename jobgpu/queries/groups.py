@@ -9,8 +9,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobgpu.model.assessment import Figures, Finding
+from jobgpu.analysis.verdict import NO_READINGS, by_figures, by_finding, measured, with_bad_ends
+from jobgpu.config.findings import FindingsConfig
+from jobgpu.model.assessment import NO_VERDICT, Figures, Finding, Verdict
 from jobgpu.model.run import Run
+from jobgpu.model.units import HOUR_S, duration
 from jobgpu.queries.query import Context
 from jobgpu.store.assessor import assessor
 from jobgpu.store.runs.job_runs import Flags, RunLine, figures_of_runs, findings_of_runs
@@ -48,6 +51,12 @@ class Group(Struct, frozen=True, kw_only=True):
     """The lowest, median and highest efficiency of runs that have the basis of `use`."""
     worst: list[RunLine]
     findings: list[Recurring]
+    verdict: Verdict = NO_VERDICT
+
+    @property
+    def member(self) -> str:
+        """The word for one of its jobs."""
+        return "task" if self.kind == "array" else "component"
 
 
 def newest_job(lines: Sequence[RunLine]) -> list[RunLine]:
@@ -95,7 +104,7 @@ def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
         for line in lines
         if line.efficiency is not None and line.efficiency_basis == use.efficiency_basis
     ]
-    return Group(
+    group = Group(
         kind="array" if any(run.array_job_id == job_id for run in runs) else "heterogeneous",
         job=Run(
             cluster=runs[0].cluster,
@@ -115,6 +124,7 @@ def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
         worst=sorted(lines, key=_worst_first)[:WORST],
         findings=_recurring(context, keys),
     )
+    return replace(group, verdict=_verdict_on(group, context.config.findings))
 
 
 def _worst_first(line: RunLine) -> tuple[float, float]:
@@ -136,3 +146,24 @@ def _recurring(context: Context, keys: list[int]) -> list[Recurring]:
             if finding.id == name
         ]
     return recurring
+
+
+def _verdict_on(group: Group, settings: FindingsConfig) -> Verdict:
+    use, findings = group.use, [each.finding for each in group.findings]
+    if not use.breakdown.measured:
+        return Verdict(tone="none", headline="This job has no readings.", detail=NO_READINGS)
+    # One bad task in a thousand is not the verdict on the array.
+    notable = [
+        each.finding
+        for each in group.findings
+        if each.finding.gpu_hours_at_stake >= settings.warning_share * use.gpu_hours
+        or 2 * each.runs > group.runs
+    ]
+    verdict = by_finding(use, notable)
+    if not verdict and use.device_hours * HOUR_S < settings.min_job_s * group.runs and not findings:
+        headline = f"Not judged, as its runs were shorter than {duration(settings.min_job_s)}."
+        verdict = Verdict(tone="none", headline=headline, detail=measured(use))
+    whole = (use.coverage or 0) >= settings.min_coverage and not group.flags.suspect
+    bearing = [each for each in findings if each.gpu_hours_at_stake or each in notable]
+    verdict = verdict or by_figures(use, bearing, whole=whole)
+    return with_bad_ends(verdict, group.states, group.member)

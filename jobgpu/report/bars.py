@@ -22,7 +22,7 @@ class Look(Struct, frozen=True):
 
 LOOKS = {
     "active": Look("computing", "█#", "green", "#1a8a5a"),
-    "underused": Look("busy, but cores unused", "▒+", "yellow", "#e0a526"),
+    "underused": Look("busy, but SMs unused", "▒+", "yellow", "#e0a526"),
     "running": Look("busy", "▓=", "cyan", "#2f7fc1"),
     "held": Look("idle with a process", "░-", "red", "#d9603b"),
     "empty": Look("idle with no process", "·.", "magenta", "#9c3a62"),

@@ -6,13 +6,17 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from statistics import fmean
+from typing import get_args
 
 from msgspec import Struct
 
-from jobgpu.analysis.history import Points, history, main_metric
+from jobgpu.analysis.history import Of, Points, history, main_metric
 from jobgpu.analysis.names import device_name
+from jobgpu.analysis.verdict import headline_of
 from jobgpu.model import units
 from jobgpu.model.assessment import Assessment
+from jobgpu.model.units import GIB
 from jobgpu.report.facts import METRIC_NAMES
 
 _COLUMNS = 160
@@ -20,6 +24,10 @@ _TICK_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 2160
 _LABELLED_ROWS = 24
 _ROW_PX = 22
 _LEVELS = 20
+_NEARLY_IDLE = 0.05
+_OVER_CAPACITY = 1.05
+_PHASES_OF = {"late_start": ("startup",), "idle_tail": ("tail",), "starved": ("work", "pause")}
+Columns = list[list[float]]
 # Red, green, blue and alpha, so that one picture suits light and dark: idle, the levels, unknown.
 _PALETTE = [
     (217, 96, 59, 110),
@@ -35,7 +43,7 @@ class Line(Struct, frozen=True):
     label: str
     mean: str
     area: str
-    """Under the mean for one device, and from the lowest to the highest for several."""
+    """From the lowest reading to the highest."""
 
 
 class Chart(Struct, frozen=True):
@@ -45,12 +53,21 @@ class Chart(Struct, frozen=True):
     lines: list[Line]
 
 
+class Mark(Struct, frozen=True):
+    """A finding on the time axis, with its place and width in percent."""
+
+    title: str
+    severity: str
+    left: float
+    width: float
+
+
 class HeatMap(Struct, frozen=True):
     metric: str
     image: str
     height_px: int
     labels: list[tuple[float, str]]
-    """Each with its place, in percent of the height."""
+    """The names of some rows, each with its place in percent of the height."""
 
 
 def time_ticks(span_s: float) -> list[tuple[float, str]]:
@@ -64,39 +81,78 @@ def time_ticks(span_s: float) -> list[tuple[float, str]]:
 
 
 def timelines(assessment: Assessment) -> list[Chart]:
+    """A chart for each kind of figure that the run has over time."""
     devices = [device.summary for device in assessment.figures.devices]
     memory = max((summary.device.memory_total_bytes or 0 for summary in devices), default=0)
     power = max((summary.device.power_limit_w or 0 for summary in devices), default=0)
     whose = " of the whole card" if any(summary.share < 1 for summary in devices) else ""
+    nodes = len({device.node for device in assessment.figures.devices})
+    cpus = (assessment.run.cpus or 0) / max(1, nodes)
+    activity = dict(reversed(METRIC_NAMES.items())) | {"tensor_active": "Tensor cores"}
+    cores = "CPU cores in use" + (" on each node" if nodes > 1 else "")
     charts = [
-        _chart(assessment, "Activity", dict(reversed(METRIC_NAMES.items())), 1, units.percent),
-        _chart(assessment, "Memory in use", {"memory_used_bytes": ""}, memory, units.size),
-        _chart(assessment, f"Power{whose}", {"power_w": ""}, power, units.watts),
+        _chart(assessment, "Activity", activity, 1, 1, units.percent),
+        _chart(assessment, cores, {"host_cores": ""}, max(2, cpus), 1, "{:g}".format),
+        _chart(assessment, "Memory in use", {"memory_used_bytes": ""}, memory, GIB, units.size),
+        _chart(assessment, f"Power{whose}", {"power_w": ""}, power, 1, units.watts),
     ]
     return [chart for chart in charts if chart.lines]
+
+
+def marks(assessment: Assessment) -> list[Mark]:
+    """Where in the run each finding that has a time lies."""
+    run, found = assessment.run, []
+    span_s = run.until - run.start
+    for finding in assessment.findings:
+        kinds = _PHASES_OF.get(finding.id, ())
+        phases = [phase for phase in assessment.phases if phase.kind in kinds]
+        phases = [phase for phase in phases if phase.cause == finding.cause] or phases
+        spans = [(phase.start_s, phase.end_s) for phase in phases]
+        if isinstance(since_s := finding.evidence.get("since_s"), float | int):
+            spans = [(since_s, span_s)]
+        if spans and span_s:
+            start_s, end_s = min(spans)[0], min(span_s, max(end_s for _, end_s in spans))
+            places = (round(100 * s / span_s, 2) for s in (start_s, max(0, end_s - start_s)))
+            found.append(Mark(headline_of(finding), finding.severity, *places))
+    return found
 
 
 def _chart(
     assessment: Assessment,
     title: str,
     labels: dict[str, str],
-    top: float,
+    capacity: float,
+    unit: float,
     spell: Callable[[float], str],
 ) -> Chart:
-    columns = {metric: _known_by_column(_histories(assessment, metric)) for metric in labels}
-    peak = max((max(known) for each in columns.values() for known in each if known), default=0.0)
-    top = max(top, peak) or 1.0
+    columns = {
+        metric: [_known_by_column(_histories(assessment, metric, of)) for of in get_args(Of)]
+        for metric in labels
+    }
+    peak = max(
+        (max(known) for *_, highs in columns.values() for known in highs if known), default=0
+    )
+    top = capacity if peak <= _OVER_CAPACITY * capacity else peak
+    top = _round_up(top / unit or 1) * unit
     lines = [
-        Line(metric, labels[metric], *_paths(known, top))
-        for metric, known in columns.items()
-        if any(known)
+        Line(metric, labels[metric], *_paths(means, lows, highs, top))
+        for metric, (means, lows, highs) in columns.items()
+        if any(means)
     ]
     return Chart(title, [spell(top), spell(top / 2), "0"], lines)
 
 
-def _histories(assessment: Assessment, metric: str) -> list[Points]:
+def _round_up(value: float) -> float:
+    """The next number that is round, and whose half is too."""
+    scale = 10.0 ** math.floor(math.log10(value))
+    return next(n * scale for n in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 7, 8, 10) if n * scale >= value)
+
+
+def _histories(assessment: Assessment, metric: str, of: Of = "mean") -> list[Points]:
     devices = assessment.figures.devices
-    return [history(device, metric, assessment.run, _COLUMNS) for device in devices]
+    # With many devices, the spread between them says more than that within each.
+    of = of if len(devices) <= _LABELLED_ROWS or metric == "memory_used_bytes" else "mean"
+    return [history(device, metric, assessment.run, _COLUMNS, of) for device in devices]
 
 
 def _known_by_column(histories: Sequence[Points]) -> list[list[float]]:
@@ -104,22 +160,23 @@ def _known_by_column(histories: Sequence[Points]) -> list[list[float]]:
     return [[value for value in column if value is not None] for column in columns]
 
 
-def _paths(columns: list[list[float]], top: float) -> tuple[str, str]:
-    """A gap in the readings is a gap in the line."""
-    several = max(map(len, columns)) > 1
+def _paths(means: Columns, lows: Columns, highs: Columns, top: float) -> tuple[str, str]:
+    """The line and its band. A gap in the readings is a gap in both."""
 
-    def points(stretch: list[int], pick: Callable[[list[float]], float]) -> list[str]:
+    def points(
+        stretch: list[int], columns: Columns, pick: Callable[[list[float]], float]
+    ) -> list[str]:
         ends = [(stretch[0], 0.0), *((n, 0.5) for n in stretch), (stretch[-1], 1.0)]
         return [
-            f"{(n + within) * 1000 / _COLUMNS:.0f},{100 - 100 * pick(columns[n]) / top:.1f}"
+            f"{(n + within) * 1000 / _COLUMNS:.0f},{100 - 100 * min(1, pick(columns[n]) / top):.1f}"
             for n, within in ends
         ]
 
     mean = area = ""
-    for stretch in _stretches(columns):
-        mean += "M" + " ".join(points(stretch, lambda known: sum(known) / len(known)))
-        floor = points(stretch, min if several else lambda _: 0.0)
-        area += "M" + " ".join([*points(stretch, max), *reversed(floor)]) + "Z"
+    for stretch in _stretches(means):
+        mean += "M" + " ".join(points(stretch, means, fmean))
+        outline = [*points(stretch, highs, max), *reversed(points(stretch, lows, min))]
+        area += "M" + " ".join(outline) + "Z"
     return mean, area
 
 
@@ -130,6 +187,7 @@ def _stretches(columns: list[list[float]]) -> Iterator[list[int]]:
 
 
 def heat_map(assessment: Assessment) -> HeatMap | None:
+    """Every device's activity over time as one picture, or None if none is known."""
     figures = assessment.figures
     devices, metric = figures.devices, main_metric(figures)
     rows = _histories(assessment, metric)
@@ -148,7 +206,8 @@ def heat_map(assessment: Assessment) -> HeatMap | None:
 def _shade(value: float | None) -> int:
     if value is None:
         return len(_PALETTE) - 1
-    return 0 if value < 0.005 else max(1, round(value * _LEVELS))
+    # A rank that spins in a collective keeps a few SMs at work, and must not look like light use.
+    return 0 if value < _NEARLY_IDLE else max(1, round(value * _LEVELS))
 
 
 def _png(rows: list[bytes]) -> bytes:

@@ -1,7 +1,8 @@
 """A run's devices and resources, in a few lines however large it is."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from msgspec import Struct
@@ -9,11 +10,13 @@ from msgspec import Struct
 from jobgpu.analysis.figures import weighted_mean
 from jobgpu.analysis.findings.case import own_memory_bytes
 from jobgpu.analysis.history import Points, history, main_metric, of_own_share
-from jobgpu.analysis.names import device_name, nodes_of
+from jobgpu.analysis.names import device_name, nodes_of, programs_of
 from jobgpu.model import units
 from jobgpu.model.assessment import Assessment, DeviceFigures, RunFigures
 from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.host import PROGRAMS
 from jobgpu.model.run import Run
+from jobgpu.model.summary import Summary
 from jobgpu.model.units import listed, watts
 from jobgpu.report.notes import energy_part, sources_of
 
@@ -42,12 +45,13 @@ class DeviceTable(Struct, frozen=True, kw_only=True):
 
 
 def marked(ratio: float | None, *, estimated: bool, suspect: bool) -> str:
+    """A percentage, with ~ before an estimate and ? after a suspect figure."""
     known = ratio is not None
     return "~" * (known and estimated) + units.percent(ratio) + "?" * (known and suspect)
 
 
 def memory_of(used_bytes: float | None, total_bytes: float | None) -> str:
-    """Such as `7.7/80 GiB`."""
+    """Memory in use out of the total, such as `7.7/80 GiB`."""
     if used_bytes is None or not total_bytes:
         return units.size(used_bytes)
     used = used_bytes / units.GIB
@@ -55,6 +59,7 @@ def memory_of(used_bytes: float | None, total_bytes: float | None) -> str:
 
 
 def device_table(assessment: Assessment, most: int) -> DeviceTable:
+    """A row for each device, or past `most` of them for a telling few."""
     figures = assessment.figures
     metric = main_metric(figures)
     missing = set(figures.missing_nodes)  # the notes name these
@@ -103,7 +108,7 @@ def _row(device: DeviceFigures, assessment: Assessment, metric: str) -> DeviceRo
 
 
 def allocation(run: Run, devices: Sequence[DeviceFigures]) -> str:
-    """Such as `8 x H100 80GB HBM3 on n1 and n2`."""
+    """What the job was given, such as `8 x H100 80GB HBM3 on n1 and n2`."""
     kinds = Counter(map(_kind, devices))
     what = listed([f"{count:,} x {kind}" for kind, count in kinds.most_common()]) or "No known GPU"
     nodes = nodes_of(run)
@@ -121,15 +126,22 @@ def _kind(device: DeviceFigures) -> str:
 
 
 def facts_of(assessment: Assessment) -> Iterator[tuple[str, str]]:
-    """Each with its label."""
+    """What else is worth knowing of a run, as pairs of a label and a line."""
     run, figures = assessment.run, assessment.figures
     if run.end is None and (now := _now(figures)):
         yield "Lately", now
+    if units_at_work := _units_at_work(figures):
+        yield "Units", units_at_work
     if figures.energy_j is not None:
         yield "Energy", _energy(figures)
-    host = []
-    if run.cpu_time_s and run.cpus and run.elapsed_s:
-        host.append(f"{run.cpu_time_s / run.elapsed_s:.1f} of {units.plural(run.cpus, 'CPU core')}")
+    host = [PROGRAMS[label] for label in programs_of(figures)[:1]]
+    by_node = {
+        d.node: d.summary.host["cores"] for d in figures.devices if "cores" in d.summary.host
+    }
+    cores = sum(by_node.values()) if len(by_node) >= len(nodes_of(run)) else 0.0
+    if cores := run.cpu_time_s / run.elapsed_s if run.cpu_time_s and run.elapsed_s else cores:
+        of = f"of {units.plural(run.cpus, 'CPU core')}" if run.cpus else "CPU cores"
+        host.append(f"{cores:.1f} {of}")
     if run.host_memory_peak_bytes and run.host_memory_bytes:
         peak, total = units.size(run.host_memory_peak_bytes), units.size(run.host_memory_bytes)
         host.append(f"at most {peak} of {total} of memory")
@@ -137,6 +149,47 @@ def facts_of(assessment: Assessment) -> Iterator[tuple[str, str]]:
         yield "Host", ", ".join(host)
     if sources := sources_of(figures):
         yield "Source", sources
+
+
+def _units_at_work(figures: RunFigures) -> str:
+    """How busy the tensor cores, the memory and the links were, as means over the whole job."""
+    trusted = [device for device in figures.devices if not device.summary.suspect]
+
+    def mean(value: Callable[[Summary], float | None]) -> float | None:
+        pairs = [(value(d.summary), d.breakdown.measured) for d in trusted]
+        known = [(x, hours) for x, hours in pairs if x is not None and hours]
+        return sum(x * h for x, h in known) / sum(h for _, h in known) if known else None
+
+    parts = []
+    if not figures.breakdown.busy or figures.estimated:
+        return ""
+    if (tensor := mean(lambda summary: summary.mean("tensor_active"))) is not None:
+        peak = mean(_share_of_tensor_peak)
+        estimate = (
+            f" (an estimated {units.percent(peak)} of their peak)" if peak and peak >= 0.01 else ""
+        )
+        parts.append(f"tensor cores {units.percent(tensor)}{estimate}")
+    if (dram := mean(lambda summary: summary.mean("dram_active"))) is not None:
+        parts.append(f"DRAM {units.percent(dram)}")
+    for name, link in (("PCIe", "pcie"), ("NVLink", "nvlink")):
+        if rate := mean(partial(_traffic, link)):
+            parts.append(f"{name} {units.size(rate)}/s")
+    return ", ".join(parts)
+
+
+def _share_of_tensor_peak(summary: Summary) -> float | None:
+    """Tensor activity counts cycles, and a card at its power cap has fewer than it could."""
+    tensor, best = summary.mean("tensor_active"), summary.peak("sm_clock_mhz")
+    work = [phase for phase in summary.phases if phase.kind == "work"]
+    # An idle card lowers its clock, and that says nothing of the work.
+    clock = max(work, key=lambda p: p.seconds).means.get("sm_clock_mhz") if work else None
+    clock = clock or summary.mean("sm_clock_mhz")
+    return tensor * min(1.0, clock / best) if tensor is not None and clock and best else None
+
+
+def _traffic(link: str, summary: Summary) -> float | None:
+    sent, received = summary.mean(f"{link}_tx_bytes_s"), summary.mean(f"{link}_rx_bytes_s")
+    return None if sent is None or received is None else sent + received
 
 
 def _energy(figures: RunFigures) -> str:

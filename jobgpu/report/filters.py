@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from jobgpu.analysis.findings import title_of
 from jobgpu.model import units
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.report import bars
@@ -129,6 +130,7 @@ def filters_for(layout: Layout, zone: tzinfo | None) -> dict[str, Callable[..., 
         "plural": units.plural,
         "time": lambda time, pattern="%Y-%m-%d %H:%M": units.moment(time, zone, pattern),
         "date": lambda time: units.moment(time, zone, "%Y-%m-%d"),
+        "title_of": title_of,
         "parts": bars.parts_of,
         "bar": layout.bar,
         "swatch": layout.swatch,

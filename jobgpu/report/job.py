@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobgpu.analysis.findings import title_of
-from jobgpu.analysis.findings.case import case_of
 from jobgpu.analysis.findings.explain import Explanation
 from jobgpu.analysis.findings.rule import spelt
+from jobgpu.analysis.verdict import headline_of
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, Finding
 from jobgpu.queries.groups import Group
@@ -15,8 +15,8 @@ from jobgpu.report import charts, facts
 from jobgpu.report.environment import SUFFIXES, render
 from jobgpu.report.job_json import as_json, job_json
 from jobgpu.report.notes import notes_on
-from jobgpu.report.terminal import PLAIN, Style
-from jobgpu.report.verdict import paint_of, verdict_on, verdict_on_group
+from jobgpu.report.phases import phase_lines
+from jobgpu.report.terminal import PLAIN, Style, paint_of
 
 _ROWS = {"text": 8, "markdown": 8, "html": 16}
 _TOP_FINDINGS = 3
@@ -32,7 +32,7 @@ def render_job(
     others: Sequence[OtherRun] = (),
     other_count: int = 0,
 ) -> str:
-    """`format` is `text`, `markdown`, `html` or `json`."""
+    """The report on one run. `format` is `text`, `markdown`, `html` or `json`."""
     if format == "json":
         return as_json(job_json(assessment, explanation))
     values = job_values(assessment, config, format, explanation)
@@ -53,15 +53,17 @@ def job_values(
     return _common(config) | {
         "run": run,
         "figures": figures,
-        "verdict": verdict_on(case_of(run, figures, config), findings),
+        "verdict": assessment.verdict,
         "allocation": facts.allocation(run, figures.devices),
         "table": facts.device_table(assessment, _ROWS[format]),
         "facts": list(facts.facts_of(assessment)),
+        "phases": phase_lines(assessment, config.accounting.zone),
         "findings": shown,
         "more_findings": [finding.id for finding in findings if finding not in shown],
         "notes": notes_on(assessment),
         "explanation": explanation,
         "timelines": charts.timelines(assessment) if html else [],
+        "marks": charts.marks(assessment) if html else [],
         "heat_map": charts.heat_map(assessment) if html else None,
         "ticks": charts.time_ticks(run.until - run.start) if html else [],
     }
@@ -76,6 +78,7 @@ def render_group(
     others: Sequence[OtherRun] = (),
     other_count: int = 0,
 ) -> str:
+    """The report on an array or a heterogeneous job."""
     values = group_values(group, config, format) | {"others": others, "other_count": other_count}
     return render(f"job/group.{SUFFIXES[format]}", config, style, **values)
 
@@ -86,8 +89,8 @@ def group_values(group: Group, config: Config, format: str = "text") -> dict[str
     shown = [each for each in group.findings if format == "html" or each.finding in top]
     return _common(config) | {
         "group": group,
-        "member": "task" if group.kind == "array" else "component",
-        "verdict": verdict_on_group(group, config.findings),
+        "member": group.member,
+        "verdict": group.verdict,
         "metric": facts.METRIC_NAMES[group.use.efficiency_basis or "gpu_util"],
         "findings": shown,
         "more_findings": [each.finding.id for each in group.findings if each not in shown],
@@ -109,6 +112,7 @@ def _common(config: Config) -> dict[str, Any]:
         "other_count": 0,
         "footer": config.report.footer,
         "title_of": title_of,
+        "headline_of": headline_of,
         "paint_of": paint_of,
         "marked": facts.marked,
         "spelt": spelt,

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import to_builtins
 
 from jobgpu.analysis.findings.explain import Explanation
-from jobgpu.analysis.names import device_name, nodes_of
+from jobgpu.analysis.names import device_name, nodes_of, programs_of
 from jobgpu.model.assessment import Assessment, DeviceFigures, Figures
+from jobgpu.model.host import HOST_FIGURES
 from jobgpu.model.metrics import METRICS, NO_DATA
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
@@ -23,10 +24,12 @@ _AS_THEY_ARE = (
 
 
 def as_json(data: object) -> str:
+    """JSON as every command prints it."""
     return json.dumps(data, indent=2) + "\n"
 
 
 def job_json(assessment: Assessment, explanation: Explanation | None = None) -> dict[str, Any]:
+    """One run, with all that is known of it."""
     run, figures = assessment.run, assessment.figures
     return {
         "schema": SCHEMA,
@@ -46,7 +49,17 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
         "nodes": nodes_of(run),
         "missing_nodes": list(figures.missing_nodes),
         "devices": [_device(device, assessment) for device in figures.devices],
+        "verdict": to_builtins(assessment.verdict),
         "findings": [to_builtins(finding) for finding in assessment.findings],
+        "phases": [
+            to_builtins(phase)
+            | {
+                "start": iso_time(run.start + phase.start_s),
+                "end": iso_time(run.start + phase.end_s),
+            }
+            for phase in assessment.phases
+        ],
+        "programs": programs_of(figures),
         "records": [
             {
                 "node": record.node or None,
@@ -63,7 +76,7 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
 
 
 def group_json(group: Group) -> dict[str, Any]:
-    """It has a run's keys where they have a meaning, and `group` to tell it from one."""
+    """A whole array, with a run's keys where they have a meaning, and the key `group`."""
     job, spread = group.job, group.spread
     return {
         "schema": SCHEMA,
@@ -80,6 +93,8 @@ def group_json(group: Group) -> dict[str, Any]:
         **_use(group.use),
         **to_builtins(group.flags),
         "devices": [],
+        "verdict": to_builtins(group.verdict),
+        "phases": [],
         "findings": [
             {**to_builtins(each.finding), "runs": each.runs, "example_job": each.example}
             for each in group.findings
@@ -111,6 +126,7 @@ def _use(use: Figures) -> dict[str, Any]:
         "device_hours": use.device_hours,
         "idle_gpu_hours": use.idle_gpu_hours,
         "wasted_gpu_hours": use.wasted_gpu_hours,
+        "recoverable_gpu_hours": use.recoverable_gpu_hours,
         "coverage": use.coverage,
         "efficiency": use.efficiency,
         "efficiency_basis": use.efficiency_basis,
@@ -154,6 +170,7 @@ def _device(figures: DeviceFigures, assessment: Assessment) -> dict[str, Any]:
             for incident in summary.incidents
         ],
         "dcgm_stats": summary.dcgm_stats,
+        "host": {name: summary.host.get(name) for name in HOST_FIGURES},
         "lately": to_builtins(summary.lately),
         "metrics": {name: _metric(summary, name, assessment.run) for name in METRICS},
     }

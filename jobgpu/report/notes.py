@@ -12,7 +12,7 @@ from jobgpu.model.units import duration, listed, percent, plural
 
 _MOST = 4
 _NEARLY_ALL = 0.98
-_SOURCES = {"dcgm": "DCGM", "nvml": "NVML", "replay": "a recording", "js1": "a JS1 comment"}
+_SOURCES = {"dcgm": "DCGM", "nvml": "NVML", "replay": "a recording", "jobstats": "a JS1 comment"}
 _ENDINGS = {
     "no_prolog": "The job's start was missed on {}, so its time there is not measured.",
     "no_epilog": "The job's end was missed on {}, as after a crash. The last figures stand.",

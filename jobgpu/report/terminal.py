@@ -118,3 +118,9 @@ def aligned(
             space = " " * (widths[n] - width_of(text))
             padded.append(space + text if sides[n : n + 1] == ">" else text + space)
         yield _GAP.join(padded).rstrip()
+
+
+def paint_of(tone: str) -> str:
+    """How a verdict's tone or a finding's severity looks on a terminal."""
+    colours = {"good": "green", "info": "cyan", "warning": "yellow", "critical": "red", "none": ""}
+    return f"bold {colours[tone]}"

@@ -8,8 +8,7 @@ from jobgpu.queries.running import LiveDevice, LiveJob, Running
 from jobgpu.report import facts
 from jobgpu.report.environment import render
 from jobgpu.report.job_json import SCHEMA, as_json
-from jobgpu.report.terminal import Style
-from jobgpu.report.verdict import paint_of
+from jobgpu.report.terminal import Style, paint_of
 
 _DEVICES_A_JOB = 8
 _FRAME_LINES = 6

@@ -17,9 +17,11 @@ from jobgpu.model.run import Run
 from jobgpu.store.database import Database
 
 
-def assessor(db: Database, config: Config) -> Callable[[Run], Assessment]:
+def assessor(db: Database, config: Config, *, told: bool = True) -> Callable[[Run], Assessment]:
     """Returns `assess`, bound to the site's settings, its kinds of device and its excuses."""
-    return partial(assess, config=config, offers=load_offers(db), excuses=load_excuses(db))
+    return partial(
+        assess, config=config, offers=load_offers(db), excuses=load_excuses(db), told=told
+    )
 
 
 def basis_of(db: Database, config: Config) -> int:

@@ -64,7 +64,7 @@ class Change:
         if not keys:
             return
         db, config = self.db, self.config
-        assess, basis = assessor(db, config), basis_of(db, config)
+        assess, basis = assessor(db, config, told=False), basis_of(db, config)
         for runs in _batches(keys):
             retract_from_totals(db, runs)
             delete_figures(db, runs)

@@ -1,6 +1,8 @@
 """Commands to suggest, where the site lets users run them."""
 
 from jobgpu.analysis.findings.case import Case
+from jobgpu.model.host import PROGRAMS, SIMULATIONS
+from jobgpu.model.units import duration, moment
 
 END_THE_SESSION = "End an interactive session when you step away, and run long work with sbatch."
 
@@ -14,7 +16,10 @@ def nsys(case: Case, trace: str = "cuda,osrt") -> tuple[str, ...]:
 
 
 def ncu(case: Case, *sections: str) -> tuple[str, ...]:
-    """Only a few sections: asked for every metric, Nsight Compute can give n/a for all."""
+    """A hundred kernels past the job's start, and only a few sections of figures.
+
+    Asked for every metric, Nsight Compute can give n/a for all.
+    """
     # Before Hopper, DCGM's profiling fields lock Nsight Compute out of the node.
     locked = any(
         "dcgm" in device.summary.sources_s and not device.summary.device.has_gpm
@@ -25,7 +30,9 @@ def ncu(case: Case, *sections: str) -> tuple[str, ...]:
     if locked and not case.config.agent.allow_profiling:
         return ()
     asked = " ".join(f"--section {section}" for section in sections)
-    options = "--launch-count 100 --clock-control none --print-summary per-kernel"
+    options = (
+        "--launch-skip 1000 --launch-count 100 --clock-control none --print-summary per-kernel"
+    )
     command = f"ncu {asked} {options} YOUR_PROGRAM"
     return ("#SBATCH --comment=jobgpu:profiling", command) if locked else (command,)
 
@@ -37,4 +44,24 @@ def without_gpus(case: Case, *options: str) -> str:
 
 
 def may_ask_for_fewer(case: Case) -> bool:
+    """Whether the job's partition hands out less than whole nodes."""
     return case.run.partition not in case.config.findings.whole_node_partitions
+
+
+def in_its_language(case: Case, tips: dict[str, str]) -> str:
+    """The tip for the job's kind of program, with a space before it, or nothing.
+
+    Most programs that wait are PyTorch's, so one with no label gets that tip, marked as such.
+    """
+    known = [label for label in PROGRAMS if label in case.programs and label != "notebook"]
+    label = known[0] if known else "pytorch"
+    if label in SIMULATIONS and label not in tips:
+        label = "simulation"
+    return f" In {PROGRAMS[known[0] if known else label]}, {tips[label]}" if label in tips else ""
+
+
+def clock_time(case: Case, at_s: float) -> str:
+    """A moment of the run, both from its start and as its log would have it."""
+    pattern = "%H:%M on %-d %b" if case.run.until - case.run.start > 86400 else "%H:%M"
+    when = moment(case.run.start + at_s, case.config.accounting.zone, pattern)
+    return f"{duration(at_s)} in, at {when}"

@@ -1,8 +1,10 @@
 """A run as the rules see it: which devices can be judged, and what their idle time is made of."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from jobgpu.analysis.findings.pace import did_nothing, idle_ends
 from jobgpu.config import Config
@@ -13,6 +15,9 @@ from jobgpu.model.units import HOUR_S, duration, percent
 
 _NO_PROCESS = 0.95
 _STEADY = 0.9
+_SESSION_NAME = re.compile(r"jupyter|sys/dashboard", re.IGNORECASE)  # the second is Open OnDemand's
+MUCH_LOST = 0.15
+"""From this share of its GPU-hours on, a job's loss is never passed over."""
 
 
 class Lost(Struct, frozen=True):
@@ -22,20 +27,36 @@ class Lost(Struct, frozen=True):
     """Idle before any of them began."""
     after: float = 0.0
     behind: float = 0.0
-    """Idle or underused while the best of them worked."""
+    """Idle while the best of them worked."""
+    spun: float = 0.0
+    """Underused while the best of them worked."""
     between: float = 0.0
     """The rest of the idle time."""
     underused: float = 0.0
     """The rest of the underused time."""
 
+    @property
+    def total(self) -> float:
+        """All the parts together."""
+        return float(sum(astuple(self)))
+
+    def without(self, other: "Lost") -> "Lost":
+        """What is left once a rule has explained `other`."""
+        return Lost(*(max(0.0, a - b) for a, b in zip(astuple(self), astuple(other), strict=True)))
+
 
 class Case(Struct, frozen=True, kw_only=True):
+    """All that a rule may look at."""
+
     run: Run
     figures: RunFigures
     config: Config
     offers: Sequence[Offer]
     not_judged: str | None
     """Why the job's use of its GPUs is not judged at all."""
+    programs: frozenset[str] = frozenset()
+    interactive: bool = False
+    """Slurm says so, or the job is a notebook's session."""
     unjudged: Sequence[tuple[DeviceFigures, str]] = ()
     """Each with the reason."""
     idle: Sequence[DeviceFigures] = ()
@@ -49,17 +70,32 @@ class Case(Struct, frozen=True, kw_only=True):
 
     @property
     def running(self) -> bool:
+        """Whether the run has yet to end."""
         return self.run.end is None
 
     @property
     def gpus(self) -> str:
+        """The word for the job's devices, in the right number."""
         return "GPU" if len(self.figures.devices) == 1 else "GPUs"
 
     @property
     def all_idle(self) -> bool:
+        """Whether every device is known to have done nothing."""
         return bool(self.idle) and len(self.idle) == len(self.figures.devices)
 
+    @property
+    def busiest(self) -> DeviceFigures:
+        """The working device that waited least."""
+        return max(self.working, key=busy_share)
+
+    def must_explain(self, hours: float) -> bool:
+        """Whether these are the largest part of much idle time, however small they are alone."""
+        lost = self.lost
+        parts = (lost.before, lost.after, lost.behind, lost.between)
+        return self.share(sum(parts)) >= MUCH_LOST and hours >= max(parts)
+
     def share(self, gpu_hours: float) -> float:
+        """Those hours as a share of the job's."""
         return gpu_hours / self.figures.gpu_hours if self.figures.gpu_hours else 0.0
 
     def busy_at_work(self, device: DeviceFigures) -> float:
@@ -89,8 +125,20 @@ class Case(Struct, frozen=True, kw_only=True):
 
 
 def case_of(run: Run, figures: RunFigures, config: Config, offers: Sequence[Offer] = ()) -> Case:
-    if why := _why_not_judged(run, figures, config):
-        return Case(run=run, figures=figures, config=config, offers=offers, not_judged=why)
+    """Sorts a run's devices by what they did, and divides their lost hours."""
+    programs = frozenset(label for each in figures.devices for label in each.summary.programs)
+    session = "notebook" in programs or _SESSION_NAME.search(run.name or "")
+    case = Case(
+        run=run,
+        figures=figures,
+        config=config,
+        offers=offers,
+        not_judged=None,
+        programs=programs,
+        interactive=bool(run.interactive or session),
+    )
+    if why := _why_not_judged(case):
+        return replace(case, not_judged=why)
     settings = config.findings
     unjudged, idle, working, ends = [], [], [], []
     for device in figures.devices:
@@ -109,12 +157,8 @@ def case_of(run: Run, figures: RunFigures, config: Config, offers: Sequence[Offe
     before_s = max(0.0, min((end[0] for end in ends), default=0.0) - run.suspended_s)
     after_s = max(0.0, min((end[1] for end in ends), default=0.0) - run.suspended_s)
     profiled = [device for device in working if _profiled(device, settings.min_coverage)]
-    return Case(
-        run=run,
-        figures=figures,
-        config=config,
-        offers=offers,
-        not_judged=None,
+    return replace(
+        case,
         unjudged=unjudged,
         idle=idle,
         working=working,
@@ -125,20 +169,21 @@ def case_of(run: Run, figures: RunFigures, config: Config, offers: Sequence[Offe
     )
 
 
-def shortest_s(run: Run, config: Config) -> float:
-    settings = config.findings
-    return max(settings.min_job_s, settings.interactive_min_job_s if run.interactive else 0)
+def shortest_s(case: Case) -> float:
+    """How long a job of this kind must run to be judged."""
+    settings = case.config.findings
+    return max(settings.min_job_s, settings.interactive_min_job_s if case.interactive else 0)
 
 
-def _why_not_judged(run: Run, figures: RunFigures, config: Config) -> str | None:
-    if not figures.breakdown.measured:
+def _why_not_judged(case: Case) -> str | None:
+    if not case.figures.breakdown.measured:
         return "it has no readings"
-    if run.elapsed_s < shortest_s(run, config):
-        return f"it ran for less than {duration(shortest_s(run, config))}"
+    if case.run.elapsed_s < shortest_s(case):
+        return f"it ran for less than {duration(shortest_s(case))}"
     # One bad card can stall all the others.
-    if any(device.summary.card_failed for device in figures.devices):
+    if any(device.summary.card_failed for device in case.figures.devices):
         return "a GPU had a hardware fault"
-    return None
+    return "a node failed under it" if case.run.state == "NODE_FAIL" else None
 
 
 def _doubt(device: DeviceFigures, min_coverage: float, idle_below: float) -> str | None:
@@ -159,7 +204,7 @@ def _profiled(device: DeviceFigures, min_coverage: float) -> bool:
 
 
 def disturbed(device: DeviceFigures) -> bool:
-    """Someone else's process was on it."""
+    """Whether someone else's process was on the device."""
     return any(incident.kind == "foreign_process" for incident in device.summary.incidents)
 
 
@@ -176,15 +221,17 @@ def _lost(working: list[DeviceFigures], before_s: float, after_s: float, *, by_s
         # A rank that waits in a collective keeps a kernel running, so only SM activity shows it.
         short = (best_sm - (device.sm_active or 0.0)) * hours.measured if by_sm else 0.0
         spun = min(hours.underused, max(0.0, short - waited))
-        parts.append((before, after, waited + spun, rest - waited, hours.underused - spun))
+        parts.append((before, after, waited, spun, rest - waited, hours.underused - spun))
     return Lost(*map(sum, zip(*parts, strict=True)))
 
 
 def busy_share(device: DeviceFigures) -> float:
+    """The share of a device's measured time in which something ran."""
     return device.breakdown.busy / device.breakdown.measured
 
 
 def wasted(devices: Iterable[DeviceFigures]) -> float:
+    """The idle hours of those devices that can be held against the user."""
     return sum(device.wasted_gpu_hours for device in devices)
 
 

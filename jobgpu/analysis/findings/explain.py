@@ -33,6 +33,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 
 def explain(assessment: Assessment, config: Config, offers: Sequence[Offer] = ()) -> Explanation:
+    """Tries the rules again, and keeps what each of them looked at."""
     case = case_of(assessment.run, assessment.figures, config, offers)
     groups: dict[str, list[DeviceFigures]] = {
         "worked": [*case.working],
@@ -42,7 +43,7 @@ def explain(assessment: Assessment, config: Config, offers: Sequence[Offer] = ()
         groups.setdefault(f"not judged, with {reason}", []).append(device)
     return Explanation(
         not_judged=case.not_judged,
-        min_job_s=shortest_s(assessment.run, config),
+        min_job_s=shortest_s(case),
         min_coverage=config.findings.min_coverage,
         idle_below=config.findings.idle_below,
         judged_as={

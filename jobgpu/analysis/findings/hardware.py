@@ -16,6 +16,7 @@ class Fault(Struct, frozen=True):
 
 
 def faults_of(summary: Summary) -> list[Fault]:
+    """What a device reported that points to the card, and not to the job."""
     faults = [
         Fault(incident.message.rstrip("."), incident.serious)
         for incident in summary.incidents
@@ -45,6 +46,7 @@ _SUSPICIONS = {
     min_pcie_replays_a_minute=8,
 )
 def hardware_errors(case: Case, trial: Trial) -> Draft | None:
+    """A card reported a fault, or its link had to resend much."""
     devices = case.figures.devices
     found = [(device, fault) for device in devices for fault in faults_of(device.summary)]
     if not trial.meets("min_faults", len(found)):
@@ -55,7 +57,10 @@ def hardware_errors(case: Case, trial: Trial) -> Draft | None:
             return None
         found = [(worst, Fault(f"its PCIe link had to resend data {replays:,.0f} times", False))]
     device, fault = max(found, key=lambda pair: pair[1].serious)
-    more = f", and there were {len(found) - 1:,} more errors" if len(found) > 2 else ""
+    others = [pair for pair in found if pair[1] is not fault]
+    more = f", and there were {len(others):,} more errors" if others else ""
+    if len(others) == 1:
+        more = f". On {device_name(others[0][0], case.figures)}: {others[0][1].what}"
     doubt = " It may have stopped the job or harmed its results." if fault.serious else ""
     return Draft(
         severity="critical" if fault.serious else "warning",
@@ -77,7 +82,7 @@ def hardware_errors(case: Case, trial: Trial) -> Draft | None:
     min_throttled_share=0.1,
 )
 def throttled(case: Case, trial: Trial) -> Draft | None:
-    """Running at the power cap is left out: every well-used card does."""
+    """A card lowered its clock. The power cap is left out: every well-used card reaches it."""
     shares = [_throttled_share(device, case.run.elapsed_s) for device in case.working]
     worst = max((share for share in shares if share is not None), default=None)
     if not (trial.needs(shares, "no GPU worked") and trial.meets("min_throttled_share", worst)):
@@ -119,6 +124,7 @@ def _throttled_share(device: DeviceFigures, elapsed_s: float) -> float | None:
     min_suspect_devices=1,
 )
 def suspect_readings(case: Case, trial: Trial) -> Draft | None:
+    """A card's counters gave figures that cannot be true."""
     suspects = [device for device in case.figures.devices if device.summary.suspect]
     if not trial.meets("min_suspect_devices", len(suspects)):
         return None

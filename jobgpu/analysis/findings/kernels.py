@@ -1,11 +1,25 @@
 """What a device did while it was busy. GPU-Util cannot tell these apart."""
 
-from jobgpu.analysis.findings import advice
-from jobgpu.analysis.findings.case import Case
+from jobgpu.analysis.findings import advice, causes
+from jobgpu.analysis.findings.case import Case, Lost
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
+from jobgpu.model.host import SIMULATIONS
 from jobgpu.model.units import GIB, percent, size
 
 _NO_PROFILE = "no working GPU has SM activity that is known to be the job's own"
+_FUSING = {
+    "pytorch": "torch.compile fuses small operations.",
+    "jax": "vmap runs many chains or samples as one.",
+    "tensorflow": "jit_compile=True fuses small operations.",
+    "cupy": "cupy.fuse joins small operations.",
+    "simulation": "run several small systems on the one GPU.",
+}
+_LESS_PRECISION = {
+    "pytorch": "use torch.autocast with torch.bfloat16, or set_float32_matmul_precision('high').",
+    "jax": "use jnp.bfloat16, or lower jax_default_matmul_precision.",
+    "tensorflow": "set the Keras policy mixed_bfloat16.",
+    "cupy": "set CUPY_TF32=1.",
+}
 
 
 def _all_profiled(case: Case, trial: Trial) -> bool:
@@ -25,15 +39,19 @@ def _busy_share(case: Case) -> float:
 
 
 def _gaps(case: Case, trial: Trial) -> float:
-    """Tiny kernels and copies end before the CPU can start the next, so where they are all that
-    runs, the idle moments between them are their doing too.
+    """The idle hours between tiny kernels or copies, where those are their cause.
+
+    They end before the CPU can start the next. Where the host's readings name the cause of a GPU
+    that mostly waits, or name another cause, the gaps are left to `starved`.
     """
     theirs = (
         trial.meets("max_gaps_sm_share", _sm_share(case))
         and trial.meets("min_gaps_busy_share", _busy_share(case))
         and all(map(case.steady, case.profiled))
     )
-    return case.lost.between if theirs else 0.0
+    cause = blames[0].cause if theirs and (blames := causes.blames(case)) else "unknown"
+    launching = cause == "one_thread" and trial.lost.between <= trial.lost.underused
+    return trial.lost.between if theirs and (cause == "unknown" or launching) else 0.0
 
 
 @rule(
@@ -50,10 +68,11 @@ def _gaps(case: Case, trial: Trial) -> float:
     min_gaps_busy_share=0.1,
 )
 def transfer_bound(case: Case, trial: Trial) -> Draft | None:
+    """The GPU was busy with traffic over PCIe or NVLink, and hardly computed."""
     if not (
         _all_profiled(case, trial)
         and trial.meets("max_sm_share", sm_share := _sm_share(case))
-        and trial.meets("min_lost_share", case.share(case.lost.underused))
+        and trial.meets("min_lost_share", case.share(trial.lost.underused))
     ):
         return None
     pcie = case.while_busy("pcie_rx_bytes_s", "pcie_tx_bytes_s")
@@ -80,9 +99,9 @@ def transfer_bound(case: Case, trial: Trial) -> Draft | None:
         )
     gaps = _gaps(case, trial)
     return Draft(
-        gpu_hours=case.lost.underused + gaps,
+        takes=Lost(underused=trial.lost.underused, between=gaps),
         message=f"The {case.gpus} looked busy, but moved {size(traffic)}/s over "
-        f"{'NVLink' if between_gpus else 'PCIe'} while {percent(sm_share)} of the cores computed.",
+        f"{'NVLink' if between_gpus else 'PCIe'} while {percent(sm_share)} of the SMs computed.",
         fix=fix,
         commands=advice.nsys(case, "cuda"),
         evidence={"gaps_gpu_hours": gaps},
@@ -100,27 +119,28 @@ def transfer_bound(case: Case, trial: Trial) -> Draft | None:
     min_gaps_busy_share=0.1,
 )
 def small_kernels(case: Case, trial: Trial) -> Draft | None:
+    """Kernels ran, but each used few of the SMs."""
     if not (
         _all_profiled(case, trial)
         and trial.needs("transfer_bound" not in trial.found, "transfer_bound covers it")
         and trial.meets("max_sm_share", sm_share := _sm_share(case))
-        and trial.meets("min_lost_share", case.share(case.lost.underused))
+        and trial.meets("min_lost_share", case.share(trial.lost.underused))
     ):
         return None
     gaps = _gaps(case, trial)
     message = (
         f"Something ran for {percent(_busy_share(case))} of the working time, but it used "
-        f"{percent(sm_share)} of the GPU's cores (SMs)."
+        f"{percent(sm_share)} of the GPU's SMs."
     )
     if len(case.working) > 1:
         message += " GPUs that wait for each other look the same."
     elif case.while_busy("pcie_rx_bytes_s") is None:
         message += " Copying data looks the same, and was not measured."
     return Draft(
-        gpu_hours=case.lost.underused + gaps,
+        takes=Lost(underused=trial.lost.underused, between=gaps),
         message=message,
-        fix="Give the GPU more to do at once, such as a larger batch. Many small operations can "
-        "be fused (torch.compile, CUDA graphs), and a kernel of your own needs more blocks.",
+        fix="Give the GPU more to do at once, such as a larger batch or several tasks side by "
+        "side. A kernel of your own needs more blocks." + advice.in_its_language(case, _FUSING),
         commands=advice.ncu(case, "LaunchStats", "Occupancy", "SpeedOfLight")
         or advice.nsys(case, "cuda"),
         evidence={"gaps_gpu_hours": gaps},
@@ -129,36 +149,47 @@ def small_kernels(case: Case, trial: Trial) -> Draft | None:
 
 @rule(
     "hint",
-    "Tensor cores were not used",
-    "Try TF32 or mixed precision, if the results allow it.",
+    "Matrix products ran in FP32, without the tensor cores",
+    "Try bfloat16 or TF32, if the results allow it.",
     turn=110,
     min_fp32_share=0.3,
-    max_tensor_share=0.01,
+    max_tensor_share=0.1,
+    max_occupancy_share=0.35,
+    min_dram_share=0.02,
 )
 def tensor_cores_unused(case: Case, trial: Trial) -> Draft | None:
+    """The FP32 units did work that has the marks of matrix products.
+
+    Those run few threads with many registers each, and stream their operands from memory. Particle
+    and grid kernels fill the SMs with threads, and tensor cores cannot help them.
+    """
     if not (
         trial.needs(case.profiled, _NO_PROFILE)
+        and trial.needs(not case.programs & SIMULATIONS, "a simulation has no matrix products")
         and trial.meets("min_fp32_share", fp32 := case.while_busy("fp32_active"))
-        and trial.meets("max_tensor_share", case.while_busy("tensor_active"))
+        and trial.meets("max_tensor_share", tensor := case.while_busy("tensor_active"))
+        and trial.meets("max_occupancy_share", case.while_busy("sm_occupancy"))
+        and trial.meets("min_dram_share", case.while_busy("dram_active"))
     ):
         return None
     return Draft(
-        message=f"The work ran on the ordinary FP32 units ({percent(fp32)} busy), and the tensor "
-        "cores did nothing. That is no waste, but matrix products can be several times faster.",
-        fix="Try TF32 or bfloat16, if the work is matrix products and can bear less precision. "
-        "In PyTorch, use torch.autocast or torch.set_float32_matmul_precision('high').",
-        commands=advice.ncu(case, "SpeedOfLight", "ComputeWorkloadAnalysis"),
+        message=f"The ordinary FP32 units were {percent(fp32)} busy with what looks like matrix "
+        f"products, and the tensor cores {percent(tensor)}. On those, such work is several times "
+        "as fast.",
+        fix="Use bfloat16 or TF32, if the results can bear less precision."
+        + advice.in_its_language(case, _LESS_PRECISION),
     )
 
 
 @rule(
-    "hint",
+    "note",
     "Memory bandwidth set the pace",
     "Move fewer bytes, with fused kernels or smaller data types.",
     turn=111,
     min_dram_share=0.6,
 )
 def memory_bound(case: Case, trial: Trial) -> Draft | None:
+    """The GPU moved data to and from its own memory as fast as it can."""
     if not (
         trial.needs(case.profiled, _NO_PROFILE)
         and trial.meets("min_dram_share", dram := case.while_busy("dram_active"))

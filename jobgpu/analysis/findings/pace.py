@@ -4,11 +4,9 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
 from jobgpu.model.summary import Summary
+from jobgpu.model.tallies import FEW_BURSTS, SET_UP_BUSY_S
 from jobgpu.model.timeline import Series
 
-FEW_BURSTS = 6
-"""Starting and stopping a program can make this many."""
-_SET_UP_BUSY_S = 30.0
 _BLIP_BUSY_S = 5.0
 _BLIP_SHARE = 0.02
 _QUIET = b"\0\1\2"  # points under 1%
@@ -22,6 +20,8 @@ def idle_ends(summary: Summary, unmeasured_s: float) -> tuple[float, float]:
         return 0.0, 0.0
     before_s = max(0.0, min(summary.first_active_s - unmeasured_s, summary.breakdown_s.unused))
     after_s = max(0.0, summary.breakdown_s.measured - summary.last_active_s)
+    idle_s = {phase.kind: phase.seconds * (1 - phase.level) for phase in summary.phases}
+    before_s, after_s = max(before_s, idle_s.get("startup", 0)), max(after_s, idle_s.get("tail", 0))
     timeline = summary.timeline
     series = timeline and (timeline.series.get("gpu_util") or timeline.series.get("sm_active"))
     if not timeline or not series:
@@ -60,13 +60,14 @@ def _without_blips(work: bytes, blip: float) -> tuple[int, int]:
 
 
 def did_nothing(summary: Summary, idle_ends_s: float, idle_below: float) -> bool:
+    """Whether a device did no more than make a context or load a model."""
     measured_s, busy_s = summary.breakdown_s.measured, summary.breakdown_s.busy
     if busy_s < idle_below * measured_s:
         # An hour of real work is not nothing, even if a week of waiting follows it.
-        real = idle_ends_s > 0 and busy_s > max(_SET_UP_BUSY_S, 0.1 * (measured_s - idle_ends_s))
+        real = idle_ends_s > 0 and busy_s > max(SET_UP_BUSY_S, 0.1 * (measured_s - idle_ends_s))
         return not real
     return (
-        busy_s < min(_SET_UP_BUSY_S, 5 * idle_below * measured_s)
+        busy_s < min(SET_UP_BUSY_S, 5 * idle_below * measured_s)
         and 0 < summary.active_s < 0.15 * measured_s
         and summary.bursts <= FEW_BURSTS
     )

@@ -6,13 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jobgpu.analysis.findings.case import Case
+from jobgpu.analysis.findings.case import Case, Lost
 from jobgpu.model import units
-from jobgpu.model.assessment import Finding, Severity
+from jobgpu.model.assessment import Cause, Finding, Severity
 
 Evidence = dict[str, float | str | None]
-Kind = Literal["waste", "hint", "site"]
-"""Hours that the user can save, something worth knowing, or something for the admins."""
+Kind = Literal["waste", "hint", "note", "site"]
+"""Hours that the user can save, a change worth trying, something merely worth knowing, or
+something for the admins. A note is never a report's next step, unless it is a warning."""
 
 
 class Draft(Struct, frozen=True, kw_only=True):
@@ -21,13 +22,19 @@ class Draft(Struct, frozen=True, kw_only=True):
     message: str
     fix: str
     """Its first sentence must stand alone, as the report's next step."""
+    takes: Lost = Lost()
+    """The lost hours that it explains. Later rules are left the rest."""
     gpu_hours: float = 0.0
+    """Hours at stake that are in no part of `Lost`."""
+    cause: Cause | None = None
     commands: tuple[str, ...] = ()
     evidence: Evidence = {}
     severity: Severity = "info"
 
 
 class Comparison(Struct, frozen=True):
+    """One figure held against one threshold."""
+
     threshold: str
     limit: float
     value: float | None
@@ -35,17 +42,19 @@ class Comparison(Struct, frozen=True):
 
     @property
     def figure(self) -> str:
+        """The name under which the value is evidence."""
         return self.threshold.partition("_")[2]
 
 
 class Trial:
     """One rule's look at one run."""
 
-    __slots__ = ("comparisons", "found", "reason", "thresholds")
+    __slots__ = ("comparisons", "found", "lost", "reason", "thresholds")
 
-    def __init__(self, thresholds: dict[str, float], found: dict[str, Finding]) -> None:
+    def __init__(self, thresholds: dict[str, float], found: dict[str, Finding], lost: Lost) -> None:
         self.thresholds = thresholds
         self.found = found  # by the rules before this one
+        self.lost = lost  # what they have left unexplained
         self.comparisons: list[Comparison] = []
         self.reason: str | None = None
 
@@ -57,6 +66,7 @@ class Trial:
         return met
 
     def needs(self, condition: object, otherwise: str) -> bool:
+        """Whether a condition holds. If not, `otherwise` is noted as why the rule is silent."""
         if not condition:
             self.reason = otherwise
         return bool(condition)
@@ -67,6 +77,8 @@ Judge = Callable[[Case, Trial], Draft | None]
 
 @dataclass(frozen=True)
 class Rule:
+    """A kind of finding, and the function that looks for it."""
+
     id: str
     title: str
     advice: str

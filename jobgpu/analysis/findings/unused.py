@@ -3,7 +3,7 @@
 from collections import Counter
 
 from jobgpu.analysis.findings import advice
-from jobgpu.analysis.findings.case import Case, busy_share, own_memory_bytes, wasted
+from jobgpu.analysis.findings.case import Case, Lost, busy_share, own_memory_bytes, wasted
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
 from jobgpu.analysis.names import device_name, named
 from jobgpu.model.assessment import DeviceFigures
@@ -22,6 +22,7 @@ _RESERVE_BYTES = GIB  # other tools count the driver's reserve as used
     min_held_share=0.25,
 )
 def holding_memory(case: Case, trial: Trial) -> Draft | None:
+    """A process had the GPUs' memory, and gave them no work."""
     if not trial.needs(case.all_idle, "not every GPU is known to have done nothing"):
         return None
     device = max(case.idle, key=_held_bytes)
@@ -39,7 +40,7 @@ def holding_memory(case: Case, trial: Trial) -> Draft | None:
         gpu_hours=wasted(case.idle),
         message=f"The job held up to {size(own_memory_bytes(device.summary))} of GPU memory, but "
         f"gave its {case.gpus} almost no work in {duration(case.run.elapsed_s)}.",
-        fix=advice.END_THE_SESSION if case.run.interactive else fix,
+        fix=advice.END_THE_SESSION if case.interactive else fix,
         commands=_cancel(case),
         evidence={"busy_share": busy_share(device)},
     )
@@ -61,6 +62,7 @@ def _cancel(case: Case) -> tuple[str, ...]:
     turn=11,
 )
 def never_used(case: Case, trial: Trial) -> Draft | None:
+    """No GPU worked or held memory."""
     if not (
         trial.needs(case.all_idle, "not every GPU is known to have done nothing")
         and trial.needs("holding_memory" not in trial.found, "holding_memory covers it")
@@ -80,11 +82,12 @@ def never_used(case: Case, trial: Trial) -> Draft | None:
         + (f" and use the partition {partition}" if partition else "")
         + ", and the job may start sooner too."
     )
-    check = () if any(opened) or case.run.interactive else (_CHECK_CUDA,)
+    other_kind = case.programs and "pytorch" not in case.programs
+    check = () if any(opened) or case.interactive or other_kind else (_CHECK_CUDA,)
     return Draft(
         gpu_hours=wasted(case.idle),
         message=message,
-        fix=advice.END_THE_SESSION if case.run.interactive else fix,
+        fix=advice.END_THE_SESSION if case.interactive else fix,
         commands=(*check, *_cancel(case)),
         evidence={"busy_share": max(map(busy_share, case.idle))},
     )
@@ -98,6 +101,7 @@ def never_used(case: Case, trial: Trial) -> Draft | None:
     min_idle_devices=1,
 )
 def idle_gpus(case: Case, trial: Trial) -> Draft | None:
+    """Some GPUs worked, and the others never did."""
     if not (
         trial.needs(not case.all_idle, "no GPU worked")
         and trial.meets("min_idle_devices", len(case.idle))
@@ -148,6 +152,7 @@ def _fewer(case: Case, needed: Counter[str | None], had: Counter[str | None]) ->
     min_lost_share=0.1,
 )
 def imbalanced(case: Case, trial: Trial) -> Draft | None:
+    """All these GPUs worked, but some far less than the busiest."""
     own = not any(device.estimated for device in case.working)
     if not trial.needs(len(case.working) > 1 and own, "it takes two working GPUs of the job's own"):
         return None
@@ -156,14 +161,15 @@ def imbalanced(case: Case, trial: Trial) -> Draft | None:
         measures["SM activity"] = [device.sm_active or 0.0 for device in case.working]
     measure, levels = max(measures.items(), key=lambda item: max(item[1]) - min(item[1]))
     low, high = min(levels), max(levels)
+    takes = Lost(behind=trial.lost.behind, spun=trial.lost.spun)
     if not (
         trial.meets("min_spread_share", high - low)
-        and trial.meets("min_lost_share", case.share(case.lost.behind))
+        and trial.meets("min_lost_share", case.share(takes.total))
     ):
         return None
     least, most = (device_name(case.working[levels.index(x)], case.figures) for x in (low, high))
     return Draft(
-        gpu_hours=case.lost.behind,
+        takes=takes,
         message=f"{measure} ran from {percent(low)} on {least} to {percent(high)} on {most}.",
         fix="Give each GPU the same amount of work. Look for uneven shards or pipeline stages, "
         "and for steps that only one rank does. In PyTorch, prefer DistributedDataParallel to "

@@ -1,0 +1,86 @@
+"""A run's phases as a report tells them: those of its busiest device, on the run's clock."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobgpu.analysis.findings.case import Case
+from jobgpu.analysis.findings.causes import wait_in, within_work
+from jobgpu.analysis.history import of_own_share
+from jobgpu.model.assessment import DeviceFigures, RunPhase
+from jobgpu.model.phases import Phase
+
+_SHORTEST_END_S = 3.0
+_WAITS_FROM = 0.15
+"""Work that is idle for less of its time than this is given no cause."""
+
+
+def phases_of(case: Case) -> tuple[RunPhase, ...]:
+    """In the order of their starts. A record without phases gives its two ends and the work."""
+    timed = [d for d in case.figures.devices if d.summary.phases or d.summary.timeline]
+    if not timed:
+        return ()
+    if case.all_idle:
+        return (_idle(case, timed[0]),)
+    if not case.working:  # it is not judged, and so is told just as it was found
+        device = max(timed, key=lambda each: each.breakdown.busy)
+        return tuple(_told(case, device, phase) for phase in device.summary.phases)
+    device, span_s = case.busiest, case.run.until - case.run.start
+    found = {phase.kind: phase for phase in device.summary.phases}
+    first_s, last_s = case.before_s, span_s - case.after_s
+    middle = [_told(case, device, phase) for phase in within_work(case, device)]
+    if not device.summary.phases:
+        middle = [_all_work(case, device, first_s, last_s)]
+    ends = [
+        _end(case, device, found.get("startup"), RunPhase(kind="startup", **_span(0.0, first_s))),
+        _end(case, device, found.get("tail"), RunPhase(kind="tail", **_span(last_s, span_s))),
+    ]
+    phases = middle + [end for end in ends if end.seconds >= _SHORTEST_END_S]
+    return tuple(sorted(phases, key=lambda phase: (phase.start_s, phase.kind != "startup")))
+
+
+def _span(start_s: float, end_s: float) -> dict[str, Any]:
+    times_s = {"start_s": start_s, "end_s": end_s, "seconds": end_s - start_s}
+    return {name: round(max(0.0, seconds), 1) for name, seconds in times_s.items()}
+
+
+def _told(case: Case, device: DeviceFigures, phase: Phase) -> RunPhase:
+    wait = wait_in(case, device, phase) if phase.level <= 1 - _WAITS_FROM else None
+    return RunPhase(
+        kind=phase.kind,
+        start_s=round(max(0.0, phase.start_s + device.offset_s), 1),
+        end_s=round(max(0.0, phase.end_s + device.offset_s), 1),
+        seconds=phase.seconds,
+        count=phase.count,
+        period_s=phase.period_s,
+        regular=phase.regular,
+        gpu_util=_own(device, phase.means.get("gpu_util")),
+        sm_active=_own(device, phase.means.get("sm_active")),
+        cause=wait.cause if wait and wait.meanwhile else None,
+        meanwhile=wait.meanwhile if wait else None,
+    )
+
+
+def _own(device: DeviceFigures, ratio: float | None) -> float | None:
+    return ratio and of_own_share(device.summary, ratio)
+
+
+def _end(case: Case, device: DeviceFigures, found: Phase | None, end: RunPhase) -> RunPhase:
+    """An idle end, with the evidence of the device's own phase if that is most of it."""
+    if found is None or found.seconds < end.seconds / 2:
+        return end
+    told = _told(case, device, found)
+    return told if found.seconds >= end.seconds else replace(told, **_span(end.start_s, end.end_s))
+
+
+def _all_work(case: Case, device: DeviceFigures, first_s: float, last_s: float) -> RunPhase:
+    busy, hours = case.busy_at_work(device), device.breakdown
+    sm_active = device.sm_active and min(1.0, device.sm_active * busy * hours.measured / hours.busy)
+    return RunPhase(kind="work", **_span(first_s, last_s), gpu_util=busy, sm_active=sm_active)
+
+
+def _idle(case: Case, device: DeviceFigures) -> RunPhase:
+    longest = max(device.summary.phases, key=lambda phase: phase.seconds, default=None)
+    whole = RunPhase(kind="idle", **_span(0.0, case.run.until - case.run.start))
+    told = _end(case, device, longest, whole)
+    return replace(whole, cause=told.cause, meanwhile=told.meanwhile)

@@ -1,0 +1,62 @@
+"""A run's phases, a line each, with clock times to match against its log."""
+
+from datetime import tzinfo
+
+from msgspec import Struct
+
+from jobgpu.model.assessment import Assessment, RunPhase
+from jobgpu.model.units import duration, moment, percent
+
+_MOST_LINES = 6
+_NOTABLE_SHARE = 0.01
+_NOTABLE_S = 300.0
+_SECONDS_BELOW_S = 1800.0
+_DAY_S = 86400.0
+
+
+class PhaseLine(Struct, frozen=True):
+    """One phase in words."""
+
+    kind: str
+    when: str
+    what: str
+
+
+def phase_lines(assessment: Assessment, zone: tzinfo | None) -> list[PhaseLine]:
+    """Those worth a reader's time. A job that simply worked throughout gets none."""
+    run = assessment.run
+    span_s = run.until - run.start
+    least_s = min(_NOTABLE_S, _NOTABLE_SHARE * span_s)
+    notable = [phase for phase in assessment.phases if phase.seconds >= least_s]
+    if len(notable) < 2:
+        return []
+    longest = sorted(notable, key=lambda phase: -phase.seconds)[:_MOST_LINES]
+    pattern = "%H:%M:%S" if span_s < _SECONDS_BELOW_S else "%H:%M"
+    if span_s > _DAY_S / 2:
+        pattern = "%d %b %H:%M"
+    return [
+        PhaseLine(phase.kind, moment(run.start + phase.start_s, zone, pattern), _in_words(phase))
+        for phase in notable
+        if phase in longest
+    ]
+
+
+def _in_words(phase: RunPhase) -> str:
+    length = duration(phase.seconds / phase.count)
+    if phase.kind == "work":
+        busy = f"{percent(phase.gpu_util)} GPU-Util"
+        level = busy if phase.sm_active is None else f"{percent(phase.sm_active)} SM activity"
+        return f"{length} working at {level}" + (
+            f"; in its gaps {phase.meanwhile}" if phase.meanwhile else ""
+        )
+    words = {
+        "startup": f"{length} starting",
+        "pause": f"a pause of {length}",
+        "tail": f"{length} idle at the end",
+        "idle": f"{length} idle",
+    }[phase.kind]
+    if phase.count > 1:
+        average = "" if phase.regular else " on average"
+        words = f"{phase.count:,} pauses of {length}"
+        words += f", every {duration(phase.period_s)}{average}" if phase.count > 2 else ""
+    return words + (f", while {phase.meanwhile}" if phase.meanwhile else "")
