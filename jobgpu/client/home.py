@@ -31,7 +31,9 @@ def is_home(config: Config) -> bool:
     # With no note, the database is new or from release 1.
     if url:
         return _can_listen(url, free=not os.path.exists(socket_path(config)))
-    return os.path.exists(f"{config.database}.pass-lock")
+    # Passes have run on it. But on a node those may be from a trial with local delivery.
+    is_node = any(Path(config.state_dir).glob("*/outbox"))
+    return os.path.exists(f"{config.database}.pass-lock") and not is_node
 
 
 def is_named(config: Config) -> bool:
