@@ -71,6 +71,26 @@ def test_a_database_gives_the_same_answers(folder, tmp_path):
     assert_within(json.loads((folder / "answers.json").read_text()), answers(tmp_path / "old.db"))
 
 
+def schema_of(database):
+    """Without the order of a table's columns, which are only ever used by name."""
+    with open_database(database, write=True) as db:
+        things = db.execute("SELECT type, name, sql FROM sqlite_schema").fetchall()
+        columns = 'SELECT name, upper(type), "notnull", pk FROM pragma_table_info(?)'
+        return {
+            name: (sorted(db.execute(columns, [name])), "WITHOUT ROWID" in sql)
+            if kind == "table"
+            else sql and sql.split()
+            for kind, name, sql in things
+        }
+
+
+@each_version
+def test_a_migrated_database_has_the_schema_of_a_new_one(folder, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((folder / "database.sql").read_text())
+    assert schema_of(tmp_path / "old.db") == schema_of(tmp_path / "new.db")
+
+
 @each_version
 def test_a_checkpoint_and_an_event_end_in_a_record(folder, config, tmp_path):
     bench = Bench(config, tmp_path)

@@ -15,6 +15,9 @@ from jobgpu.analysis.measures import shown, stored
 from jobgpu.model.breakdown import PARTS
 from jobgpu.store.totals.posting import ALL_TOTALS, Totals
 
+_KEY_TYPES = {"minor": "", "first_of": "INTEGER", "pruned": "INTEGER"}
+"""Other keys are TEXT. `minor` has no type, since it is a number or the empty text."""
+
 MIGRATIONS = Migrations("jobgpu")
 """The last one's name is `database.VERSION`."""
 
@@ -55,7 +58,7 @@ def _fit_keys(db: Database, totals: Totals) -> None:
     old = list(db.table(name).columns_dict)
     if set(keys) <= set(old):
         return
-    columns = [f"{key} NOT NULL DEFAULT ''" for key in keys]
+    columns = [f"{key} {_KEY_TYPES.get(key, 'TEXT')} NOT NULL DEFAULT ''" for key in keys]
     columns += [f"{count} INTEGER NOT NULL" for count in ("started", "carried")]
     columns += [f"{measure} REAL NOT NULL DEFAULT 0" for measure in totals.measures]
     # sqlite-utils makes no table WITHOUT ROWID, and one with a rowid would hold its keys twice.
