@@ -225,7 +225,7 @@ def generate(path, jobs, timelines=True):
         with open_database(path, write=True) as db:
             for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -500000"):
                 db.execute(f"PRAGMA {pragma}")
-            db.attach("models", models)
+            db.utils.attach("models", models)
             with transaction(db):
                 copy_models(db, distinct)
                 repeat_everything(db, distinct, jobs // distinct)

@@ -1,7 +1,6 @@
 """Looking after the database."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 import click
 
 from jobgpu import JobgpuError
-from jobgpu.cli.options import to_time
+from jobgpu.cli.options import progress, to_time
 from jobgpu.client.home import is_home
 from jobgpu.config import Config, load_config
 from jobgpu.model.units import plural, size
@@ -94,13 +93,8 @@ def rebuild_command() -> None:
     only does that at once.
     """
     config = load_config()
-    with (
-        _opened(config) as db,
-        click.progressbar(
-            length=count_runs(db), file=sys.stderr, hidden=not sys.stderr.isatty()
-        ) as bar,
-    ):
-        count = rebuild(db, config, bar.update)
+    with _opened(config) as db, progress(count_runs(db)) as advance:
+        count = rebuild(db, config, advance)
     click.echo(f"Rebuilt the findings and totals of {plural(count, 'run')}.")
 
 

@@ -1,5 +1,4 @@
 import sys
-import textwrap
 
 import click
 import msgspec
@@ -8,6 +7,7 @@ from jobgpu.cli.agent import node_option, this_node
 from jobgpu.cli.options import format_option
 from jobgpu.config import config_path
 from jobgpu.model.units import plural
+from jobgpu.report.terminal import wrapped
 from jobgpu.site.check import Check
 from jobgpu.site.doctor import examine
 
@@ -38,11 +38,6 @@ def doctor_command(node: str | None, format: str) -> None:
 
 def _print(check: Check) -> None:
     status = click.style(check.status.ljust(len(_INDENT)), fg=_COLOURS[check.status])
-    click.echo(status + _wrapped(f"{check.subject}: {check.message}"))
+    click.echo(wrapped(f"{check.subject}: {check.message}", 80, status, _INDENT))
     if check.fix:
-        click.echo(_INDENT + _wrapped(f"Fix: {check.fix}"))
-
-
-def _wrapped(text: str) -> str:
-    lines = textwrap.wrap(text, 80 - len(_INDENT), break_long_words=False, break_on_hyphens=False)
-    return f"\n{_INDENT}".join(lines)
+        click.echo(wrapped(f"Fix: {check.fix}", 80, _INDENT, _INDENT))

@@ -4,14 +4,14 @@ from collections import Counter
 import click
 import msgspec
 
-from jobgpu.cli.options import format_option, names_option, site_config
+from jobgpu.cli.options import format_option, latest_option, names_option, site_config
 from jobgpu.client.ask import ask
 from jobgpu.client.home import own_database
 from jobgpu.config import Config, load_config
 from jobgpu.model.decision import Decision
 from jobgpu.model.job_id import JobRef, parse_job
 from jobgpu.model.units import iso_time, plural
-from jobgpu.queries.logs import DECISIONS, MAX_DECISIONS, DecisionRequest
+from jobgpu.queries.logs import DECISIONS, MAX_LISTED, DecisionRequest
 from jobgpu.report.environment import render
 from jobgpu.report.terminal import terminal_style
 
@@ -52,13 +52,7 @@ def guard_command(context: click.Context, dry_run: bool, format: str) -> None:
 @guard_command.command("log")
 @click.argument("job", type=parse_job, required=False)
 @names_option("-u", "--user", "users", metavar="USERS", help="Only these users' jobs.")
-@click.option(
-    "--limit",
-    type=click.IntRange(1, MAX_DECISIONS),
-    default=50,
-    show_default=True,
-    help="Only the latest so many.",
-)
+@latest_option(MAX_LISTED)
 @format_option("text", "json")
 def log_command(job: JobRef | None, users: tuple[str, ...], limit: int, format: str) -> None:
     """Show the guard's decisions, and for one JOB the readings behind each."""

@@ -2,9 +2,8 @@
 
 import os
 import shlex
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,7 +12,7 @@ import click
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.figures import figures_of
-from jobgpu.cli.options import check_order, to_time
+from jobgpu.cli.options import check_order, progress, to_time
 from jobgpu.client.home import is_home, own_database
 from jobgpu.config import Config, load_config
 from jobgpu.importers import sacct
@@ -150,7 +149,7 @@ def _import_log(
         replace=given["replace"],
     )
     with _database(config) as db, _naming(file):
-        with _progress(size_bytes(data)) as advance:
+        with progress(size_bytes(data), "Importing") as advance:
             log = read_log(log_lines(data, advance), options)
         stored = store_log(db, config, log, target, time.time())
     for warning in log.warnings:
@@ -183,7 +182,7 @@ def _account(log: Log, stored: Stored) -> Iterator[str]:
 def _import_dump(
     config: Config, file: str, data: BinaryIO, columns: tuple[str, ...], cluster: str | None
 ) -> None:
-    with _database(config) as db, _progress(size_bytes(data)) as advance:
+    with _database(config) as db, progress(size_bytes(data), "Importing") as advance:
         imported = sacct.import_dump(
             db, config, data, name=file, columns=columns, cluster=cluster, progress=advance
         )
@@ -197,7 +196,7 @@ def _import_history(
         raise click.UsageError("--from-slurm needs --since, such as --since 2026-01-01 or 90d")
     until = time.time() if until is None else until
     check_order(since, until)
-    with _database(config) as db, _progress(round(until - since)) as advance:
+    with _database(config) as db, progress(round(until - since), "Importing") as advance:
         imported = sacct.import_history(db, config, since, until, cluster=cluster, progress=advance)
     _tell(imported)
 
@@ -234,10 +233,3 @@ def _database(config: Config) -> Iterator[Database]:
         )
     with own_database(config, write=True) as db:
         yield db
-
-
-@contextmanager
-def _progress(length: int) -> Iterator[Callable[[float], None]]:
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(length=length, label="Importing", file=sys.stderr, hidden=hidden) as bar:
-        yield lambda steps: bar.update(round(steps))

@@ -3,7 +3,7 @@ from itertools import chain
 from typing import cast
 
 import click
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from jobgpu.analysis.findings import RULES
 from jobgpu.cli.options import (
@@ -23,14 +23,13 @@ from jobgpu.cli.tables import (
     sort_column,
     table_format_option,
 )
-from jobgpu.client.ask import ask
-from jobgpu.config import Config
+from jobgpu.client.pages import pages
 from jobgpu.model.selection import Selection
 from jobgpu.queries.jobs import LIST
 from jobgpu.queries.usage import RENEWING, SIMULATED
 from jobgpu.report.columns import column_of
 from jobgpu.report.table import Cells
-from jobgpu.store.runs.listing import PAGE_ROWS, SORTS, ListedRun, ListRequest, RunList, Sort
+from jobgpu.store.runs.listing import SORTS, ListedRun, ListRequest, Sort
 
 _SCREEN_ROWS = 40
 _USUAL = "label user name state start gpu_hours idle_gpu_hours coverage gpu_util sm_active"
@@ -86,12 +85,13 @@ def list_command(
         nodes=nodes or (),
         sort=cast(Sort, sort_column(sort, SORTS)),
         reverse=reverse,
+        limit=limit,
         offset=((page or 1) - 1) * limit,
     )
     columns = [column_of(name) for name in ListedRun.__struct_fields__]
     places = choose_columns(columns, wanted, _usual(request) if for_people else None)
-    pages, notes = _pages(config, request, limit), dict[str, str]()
-    first = next(pages)
+    later, notes = pages(config, LIST, request), dict[str, str]()
+    first = next(later)
     if first.renewing:
         click.echo(RENEWING, err=True)
     if format == "text" and not first.runs:
@@ -99,7 +99,7 @@ def list_command(
         return
 
     def rows() -> Iterator[Cells]:
-        for answer in chain([first], pages):
+        for answer in chain([first], later):
             notes["more"] = f"There are more: add --page {(page or 1) + 1}." * bool(answer.after)
             notes.update(_caveats(answer.runs))
             yield from map(astuple, answer.runs)
@@ -111,16 +111,6 @@ def list_command(
         print_notes(format, [f"Times are in {zone.key}.", *filter(None, notes.values())])
     elif "simulated" in notes:
         print_notes(format, [SIMULATED])
-
-
-def _pages(config: Config, request: ListRequest, limit: int) -> Iterator[RunList]:
-    while True:
-        page = ask(config, LIST, replace(request, limit=min(limit, PAGE_ROWS)))
-        yield page
-        limit -= len(page.runs)
-        if not page.after or not limit:
-            return
-        request = replace(request, offset=0, after=page.after)
 
 
 def _usual(request: ListRequest) -> list[str]:

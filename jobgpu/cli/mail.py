@@ -1,30 +1,34 @@
 import json
-import os
-import pwd
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
 from jobgpu import JobgpuError
-from jobgpu.cli.options import check_order, format_option, names_option, site_config, to_time
+from jobgpu.cli.options import (
+    check_order,
+    format_option,
+    latest_option,
+    names_option,
+    own_login,
+    site_config,
+    to_time,
+)
 from jobgpu.client.ask import ask
 from jobgpu.client.home import own_database
-from jobgpu.config import load_config
+from jobgpu.config import Config, load_config
 from jobgpu.model.letter import QueuedMail
 from jobgpu.model.units import iso_time, plural
 from jobgpu.queries.logs import MAILS, MAX_LISTED, OPT_OUT, MailRequest, OptOutRequest
 from jobgpu.report.environment import render
 from jobgpu.report.escaping import printable
 from jobgpu.report.terminal import terminal_style
+from jobgpu.store.database import Database
 from jobgpu.store.letters import requeue
 
 # jobgpu.mail is imported where it is needed: smtplib and ssl take time to load.
-if TYPE_CHECKING:
-    from jobgpu.mail.queue import SendTally
 
 _MAIL_ID = click.IntRange(1, 1 << 60)
 _user_option = click.option("-u", "--user", help="For admins: another user, in place of yourself.")
@@ -57,7 +61,7 @@ def digest_command(
     digest within mail.digest_gap_days.
     """
     from jobgpu.mail.digest import Digest, period_of
-    from jobgpu.mail.queue import require_configured, send_queued
+    from jobgpu.mail.queue import require_configured
     from jobgpu.mail.trials import write_mails
 
     config, now = load_config(), time.time()
@@ -77,7 +81,7 @@ def digest_command(
         for problem in dict.fromkeys([*unaddressed, *digest.failures]):
             click.echo(printable(problem), err=True)
         if folder is None:
-            _tell(send_queued(db, config, time.time(), early=True))
+            _send(db, config)
     if digest.failures:
         raise JobgpuError("some digests could not be made: run this again to send those")
 
@@ -86,7 +90,7 @@ def digest_command(
 def send_command() -> None:
     """Try all queued mail now, without waiting for its next turn."""
     from jobgpu.mail.job_mail import queue_job_mail
-    from jobgpu.mail.queue import require_configured, send_queued
+    from jobgpu.mail.queue import require_configured
 
     config = load_config()
     require_configured(config.mail)
@@ -94,21 +98,21 @@ def send_command() -> None:
         try:
             queue_job_mail(db, config, time.time())
         finally:
-            _tell(send_queued(db, config, time.time(), early=True))
+            _send(db, config)
 
 
 @mail_command.command("retry")
 @click.argument("ids", metavar="[ID]...", type=_MAIL_ID, nargs=-1)
 def retry_command(ids: tuple[int, ...]) -> None:
     """Send mail that was set aside: those IDs, or all of it."""
-    from jobgpu.mail.queue import require_configured, send_queued
+    from jobgpu.mail.queue import require_configured
 
     config = load_config()
     require_configured(config.mail)
     with own_database(config, write=True) as db:
         if not requeue(db, ids) and ids:
             raise JobgpuError("no such mail is set aside: see `jobgpu mail log --unsent`")
-        _tell(send_queued(db, config, time.time(), early=True))
+        _send(db, config)
 
 
 @mail_command.command("test")
@@ -124,13 +128,7 @@ def test_command(recipient: str) -> None:
 @click.argument("mail_id", metavar="[ID]", type=_MAIL_ID, required=False)
 @names_option("-u", "--user", "users", metavar="USERS", help="For admins: only these users' mail.")
 @click.option("--unsent", is_flag=True, help="Only mail that is queued or set aside.")
-@click.option(
-    "--limit",
-    type=click.IntRange(1, MAX_LISTED),
-    default=50,
-    show_default=True,
-    help="Only the latest so many.",
-)
+@latest_option(MAX_LISTED)
 @format_option("text", "json")
 def log_command(
     mail_id: int | None, users: tuple[str, ...], unsent: bool, limit: int, format: str
@@ -171,17 +169,17 @@ def opt_in_command(user: str | None) -> None:
 
 
 def _choose(user: str | None, opted_out: bool) -> str:
-    try:
-        user = pwd.getpwuid(os.geteuid()).pw_name if user is None else user
-    except KeyError as error:
-        raise JobgpuError("your user id has no name here: give yours with --user") from error
+    user = own_login() if user is None else user
     if not (user.isprintable() and 0 < len(user) <= 128) or " " in user:
         raise click.BadParameter("that is no login", param_hint="--user")
     ask(load_config(), OPT_OUT, OptOutRequest(user=user, opted_out=opted_out))
     return user
 
 
-def _tell(outcome: "SendTally") -> None:
+def _send(db: Database, config: Config) -> None:
+    from jobgpu.mail.queue import send_queued
+
+    outcome = send_queued(db, config, time.time(), early=True)
     click.echo(
         f"Mail: {outcome.sent} sent, {outcome.deferred} to be tried again, "
         f"{outcome.set_aside} set aside."

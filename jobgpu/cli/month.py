@@ -6,7 +6,6 @@ from msgspec.structs import astuple
 from jobgpu.cli.options import names_option, one_of, site_config, to_month
 from jobgpu.cli.tables import FOR_PEOPLE, print_notes, print_table, table_format_option
 from jobgpu.client.ask import ask
-from jobgpu.config import Config
 from jobgpu.model.units import moment
 from jobgpu.queries.months import (
     CLOSE_MONTH,
@@ -19,7 +18,7 @@ from jobgpu.queries.months import (
     MonthRow,
     Payer,
 )
-from jobgpu.queries.query import Everything
+from jobgpu.queries.query import Everything, Query
 from jobgpu.report.columns import column_of
 
 _month_argument = click.argument("month", type=to_month, metavar="MONTH")
@@ -57,8 +56,7 @@ def list_months(format: str) -> None:
 @table_format_option
 def show(month: str, by: tuple[Payer, ...], format: str) -> None:
     """A month's invoice and its adjustments, or a draft while it is open."""
-    config, request = site_config(), MonthRequest(month, by or ("account",))
-    _print_invoice(config, request, ask(config, INVOICE, request), format)
+    _print_invoice(INVOICE, MonthRequest(month, by or ("account",)), format)
 
 
 @month_command.command()
@@ -70,8 +68,7 @@ def close(month: str, by: tuple[Payer, ...], format: str) -> None:
 
     The invoice carries the adjustments of earlier closed months that no invoice has yet.
     """
-    config, request = site_config(), MonthRequest(month, by or ("account",))
-    _print_invoice(config, request, ask(config, CLOSE_MONTH, request), format)
+    _print_invoice(CLOSE_MONTH, MonthRequest(month, by or ("account",)), format)
 
 
 @month_command.command()
@@ -82,7 +79,8 @@ def reopen(month: str) -> None:
     click.echo(f"{month} is open again.")
 
 
-def _print_invoice(config: Config, request: MonthRequest, invoice: Invoice, format: str) -> None:
+def _print_invoice(query: Query[MonthRequest, Invoice], request: MonthRequest, format: str) -> None:
+    invoice = ask(config := site_config(), query, request)
     zone, closing = config.accounting.zone, invoice.closing
     columns = [column_of(name) for name in (*request.by, *InvoiceRow.__struct_fields__[1:])]
     print_table(format, columns, ([*row.keys, *astuple(row)[1:]] for row in invoice.rows), zone)

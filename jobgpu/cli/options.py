@@ -1,12 +1,17 @@
-"""Options that several commands share, and printing a page."""
+"""Options that several commands share, and printing a page or a progress bar."""
 
 import functools
+import os
+import pwd
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.periods import month_bounds
 from jobgpu.client.ask import as_collector_has_it
 from jobgpu.config import Config, load_config
@@ -47,6 +52,14 @@ def site_config() -> Config:
     return config
 
 
+def own_login() -> str:
+    """The caller's name, for a command that is given no --user."""
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError as error:
+        raise JobgpuError("your user id has no name here: give yours with --user") from error
+
+
 def to_time(text: str) -> float:
     """For `type=`: seconds since 1970, read in the site's time zone."""
     return read_time(text, site_config().accounting.zone, time.time())
@@ -74,6 +87,13 @@ def format_option(*formats: str) -> Callable[[Command], Command]:
         show_default=True,
         help="How to print.",
     )
+
+
+def latest_option(most: int) -> Callable[[Command], Command]:
+    """Passes `limit`, for a log."""
+    told = "Only the latest so many."
+    kind = click.IntRange(1, most)
+    return click.option("--limit", type=kind, default=50, show_default=True, help=told)
 
 
 def names_option(
@@ -172,3 +192,11 @@ def check_order(since: float | None, until: float | None) -> None:
 def print_page(text: str, format: str, style: Style) -> None:
     """Only text is for the terminal. The other formats are UTF-8 in every locale."""
     click.echo(text if format == "text" else text.encode(), nl=False, color=style.colour)
+
+
+@contextmanager
+def progress(length: int, label: str | None = None) -> Iterator[Callable[[float], None]]:
+    """Gives a function that advances a bar, which only a terminal gets."""
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=length, label=label, file=sys.stderr, hidden=hidden) as bar:
+        yield lambda steps: bar.update(round(steps))

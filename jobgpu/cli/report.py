@@ -1,8 +1,4 @@
-import os
-import pwd
-import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -10,13 +6,20 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.trend import bounds_of
 from jobgpu.analysis.usage import UsageRequest
-from jobgpu.cli.options import format_option, print_page, selection_options, site_config
+from jobgpu.cli.options import (
+    format_option,
+    own_login,
+    print_page,
+    progress,
+    selection_options,
+    site_config,
+)
 from jobgpu.client.ask import ask
+from jobgpu.client.pages import whole_usage
 from jobgpu.config import Config
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import plural
 from jobgpu.queries.overview import OVERVIEW, OverviewRequest
-from jobgpu.queries.usage import USAGE
 from jobgpu.report.environment import SUFFIXES
 from jobgpu.report.overview import render_overview, write_report
 from jobgpu.report.terminal import terminal_style
@@ -63,7 +66,7 @@ def report_command(
         return
     implied = not (everyone or selection.users or selection.accounts)
     if implied:
-        selection = replace(selection, users=(_caller(),))
+        selection = replace(selection, users=(own_login(),))
     overview = ask(config, OVERVIEW, OverviewRequest(selection=selection, rows=limit))
     style = terminal_style()
     print_page(render_overview(overview, config, format, style=style), format, style)
@@ -71,33 +74,19 @@ def report_command(
         click.echo("Try an earlier --since, or choose with --user, --account or --all.", err=True)
 
 
-def _caller() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError as error:
-        raise click.UsageError("you have no login name here: give --user") from error
-
-
 def _write_each_user(config: Config, request: OverviewRequest, folder: Path, format: str) -> None:
     given = request.selection
     since, until = bounds_of(given.since, given.until, time.time(), config.accounting.zone)
     selection = replace(given, since=since, until=until)
-    users = list(_users(config, selection))
-    with click.progressbar(users, file=sys.stderr, hidden=not sys.stderr.isatty()) as shown:
-        for user in shown:
+    _, rows = whole_usage(config, UsageRequest(by=("user",), selection=selection, sort="user"))
+    users = [str(row.keys["user"]) for row in rows if row.keys["user"]]
+    with progress(len(users)) as advance:
+        for user in users:
             own = replace(request, selection=replace(selection, users=(user,)))
             text = render_overview(ask(config, OVERVIEW, own), config, format)
             write_report(folder, user, SUFFIXES.get(format, format), text)
+            advance(1)
     if users:
         click.echo(f"Wrote {plural(len(users), 'file')} to {click.format_filename(folder)}.")
     else:
         click.echo("No GPU jobs were found in this period, so nothing was written.")
-
-
-def _users(config: Config, selection: Selection) -> Iterator[str]:
-    offset, more = 0, True
-    while more:
-        request = UsageRequest(by=("user",), selection=selection, sort="user", offset=offset)
-        page = ask(config, USAGE, request)
-        yield from (str(row.keys["user"]) for row in page.rows if row.keys["user"])
-        offset, more = offset + len(page.rows), page.more

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from itertools import chain
 from zoneinfo import ZoneInfo
 
@@ -16,11 +15,11 @@ from jobgpu.cli.tables import (
     sort_column,
     table_format_option,
 )
-from jobgpu.client.ask import ask, local_context
+from jobgpu.client.pages import whole_usage
 from jobgpu.config import Config
 from jobgpu.model import units
 from jobgpu.model.selection import Selection
-from jobgpu.queries.usage import USAGE, UsagePage, usage_query
+from jobgpu.queries.usage import UsagePage
 from jobgpu.report.columns import usage_cells, usage_columns
 from jobgpu.report.table import Cells
 
@@ -73,31 +72,16 @@ def usage_command(
     request = UsageRequest(by=by, selection=selection, sort=sort, reverse=reverse, limit=limit)
     places = choose_columns(columns, wanted, _usual(config, request) if for_people else None)
     with_total = for_people if total is None else total
-    usage = ask(config, USAGE, replace(request, total=with_total))
+    usage, found = whole_usage(config, replace(request, total=with_total))
     zone = ZoneInfo(usage.time_zone)
     if format == "text" and not usage.rows:
         click.echo(f"No GPU jobs fit this selection. {_period(selection, zone)}")
     else:
-        rows = (usage_cells(row, by) for row in _all_rows(config, request, usage))
+        rows = (usage_cells(row, by) for row in found)
         last = [_total_cells(usage.total, by, for_people)] if usage.total else []
         print_columns(format, columns, places, chain(rows, last), zone)
     legend = _legend(request, usage, zone) if for_people and usage.rows else []
     print_notes(format, [*legend, *usage.notes])
-
-
-def _all_rows(config: Config, request: UsageRequest, page: UsagePage) -> Iterator[UsageRow]:
-    if page.more:
-        with local_context(config) as context:
-            if context:
-                yield from usage_query(context, request).rows()
-                return
-    yield from page.rows
-    while page.more:
-        count = len(page.rows)
-        limit = request.limit and request.limit - count
-        request = replace(request, offset=request.offset + count, limit=limit)
-        page = ask(config, USAGE, request)
-        yield from page.rows
 
 
 def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Cells:

@@ -21,7 +21,7 @@ _MIG_CARDS = ((1, 7, 10_468_982_784), (3, 2, 42_412_802_048))
 """Slices of an instance, instances on the card, and the bytes of one."""
 
 
-class Place(Struct, frozen=True):
+class GpuSlot(Struct, frozen=True):
     node: str
     gres_type: str
     device: Device
@@ -39,8 +39,10 @@ def _card(node: str, minor: int) -> Device:
     return replace(RECORDED_CARD, uuid=f"GPU-simulated-{node}-{minor}", minor=minor, index=minor)
 
 
-def _slots() -> list[Place]:
-    slots = [Place(n, GRES_TYPE, _card(n, minor)) for n in _NODES for minor in range(CARDS_A_NODE)]
+def _slots() -> list[GpuSlot]:
+    slots = [
+        GpuSlot(n, GRES_TYPE, _card(n, minor)) for n in _NODES for minor in range(CARDS_A_NODE)
+    ]
     for minor, (slices, count, memory_bytes) in enumerate(_MIG_CARDS):
         card, profile = _card(_MIG_NODE, minor), f"{slices}g.{round(memory_bytes / 2**30)}gb"
         layout = (slices,) * count
@@ -52,7 +54,7 @@ def _slots() -> list[Place]:
             device = replace(
                 card, uuid=uuid, mig=mig, memory_total_bytes=memory_bytes, sm_count=None
             )
-            slots.append(Place(_MIG_NODE, profile, device))
+            slots.append(GpuSlot(_MIG_NODE, profile, device))
     return slots
 
 
@@ -62,9 +64,9 @@ class Scheduler:
 
     def place(
         self, submitted: float, elapsed_s: float, gres_type: str, count: int
-    ) -> tuple[float, list[Place]]:
+    ) -> tuple[float, list[GpuSlot]]:
         """The job's start and its devices, on the nodes that have been free for longest."""
-        free_at, by_node = self._free_at, dict[str, list[Place]]()
+        free_at, by_node = self._free_at, dict[str, list[GpuSlot]]()
         for slot in sorted(free_at, key=free_at.__getitem__):
             if slot.gres_type == gres_type:
                 by_node.setdefault(slot.node, []).append(slot)

@@ -6,7 +6,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from jobgpu.demo.cluster import CLUSTER, GRES_TYPE, PARTITION, Place, Scheduler, record_id
+from jobgpu.demo.cluster import CLUSTER, GRES_TYPE, PARTITION, GpuSlot, Scheduler, record_id
 from jobgpu.demo.habits import HABITS, Habit
 from jobgpu.demo.stretch import summary_on
 from jobgpu.gpu.xid import xid_incident
@@ -53,7 +53,7 @@ def _submissions(random: Random) -> Iterator[tuple[int, float, Habit]]:
 
 
 def _run(
-    habit: Habit, job_id: int, start: float, length_s: int, slots: list[Place], now: float
+    habit: Habit, job_id: int, start: float, length_s: int, slots: list[GpuSlot], now: float
 ) -> Run:
     ended = start + length_s <= now
     nodes = tuple(dict.fromkeys(slot.node for slot in slots))
@@ -80,7 +80,7 @@ def _run(
 
 
 def _records(
-    habit: Habit, run: Run, length_s: int, slots: list[Place], now: float
+    habit: Habit, run: Run, length_s: int, slots: list[GpuSlot], now: float
 ) -> Iterator[Record]:
     elapsed_s = min(length_s, now - run.start)
     summaries = [

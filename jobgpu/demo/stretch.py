@@ -6,7 +6,7 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from jobgpu.demo.cluster import Place
+from jobgpu.demo.cluster import GpuSlot
 from jobgpu.demo.habits import EMPTY, UNREAD, Plan
 from jobgpu.demo.recordings import RECORDINGS, polls_between
 from jobgpu.gpu.trace import RECORDED_CARD, Poll
@@ -22,7 +22,7 @@ _HOT_DEGREES = 25
 _HOT_FROM_W = 400
 
 
-def summary_on(slot: Place, plan: Plan, length_s: float, elapsed_s: float) -> Summary:
+def summary_on(slot: GpuSlot, plan: Plan, length_s: float, elapsed_s: float) -> Summary:
     """Of the first `elapsed_s` of a job that lasts `length_s`."""
     device = slot.device
     summary = _summary(plan, length_s, elapsed_s, device.share, slot.hot)

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.overview import Overview
-from jobgpu.analysis.usage import UsageRequest
 from jobgpu.config import Config
 from jobgpu.demo.folder import ELSEWHERE, DemoFolder, demo_folder
 from jobgpu.demo.month import simulate
@@ -71,7 +70,7 @@ def _new_database(folder: DemoFolder, now: float) -> Path:
     """While $JOBGPU_DB names the demo's database, `import` and `run` put real jobs in it."""
     if folder.owns(DATABASE_NAME):
         with open_database(path := folder.path / DATABASE_NAME) as db:
-            total = total_of(Context(db, Config(), OWNER, now), UsageRequest())
+            total = total_of(Context(db, Config(), OWNER, now), Selection())
         if total and total.gpu_hours - total.simulated_gpu_hours > 1e-4:
             raise JobgpuError(f"{path} now holds real jobs too: delete it, or {ELSEWHERE}")
     for suffix in ("-wal", "-shm"):

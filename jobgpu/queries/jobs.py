@@ -16,7 +16,7 @@ from jobgpu.model.run import Run, run_of
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import plural
 from jobgpu.queries.groups import Group, group_of, is_group, newest_job
-from jobgpu.queries.query import Context, Query, SiteSettings, site_settings
+from jobgpu.queries.query import PAGE_ROWS, Context, Query, SiteSettings, site_settings
 from jobgpu.store.assessor import assessor, load_excuses, load_offers
 from jobgpu.store.change import has_stale_runs
 from jobgpu.store.runs.job_runs import RunLine, lines_of_job
@@ -102,11 +102,17 @@ JOB = Query("job", JobRequest, JobAnswer, _job)
 
 
 def _list(context: Context, request: ListRequest) -> RunList:
-    page = list_runs(context.db, context.viewer, request)
+    asked = replace(request, limit=min(request.limit, PAGE_ROWS))
+    page = list_runs(context.db, context.viewer, asked)
     return replace(page, renewing=has_stale_runs(context.db, context.config))
 
 
-LIST = Query("list", ListRequest, RunList, _list)
+def _rest(request: ListRequest, page: RunList) -> ListRequest | None:
+    left = request.limit - len(page.runs)
+    return replace(request, limit=left, offset=0, after=page.after) if page.after and left else None
+
+
+LIST = Query("list", ListRequest, RunList, _list, rest=_rest)
 
 
 class RunSoFar(Struct, frozen=True):

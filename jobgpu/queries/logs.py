@@ -13,13 +13,13 @@ from jobgpu.queries.query import Context, Query
 from jobgpu.store import letters as store
 from jobgpu.store.decisions import visible_decisions
 
-MAX_DECISIONS = 1000
+MAX_LISTED = 1000
 
 
 class DecisionRequest(Struct, frozen=True, kw_only=True):
     users: tuple[str, ...] = ()
     job: JobRef | None = None
-    limit: Annotated[int, Meta(ge=1, le=MAX_DECISIONS)] = 50
+    limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = 50
 
 
 class Decisions(Struct, frozen=True):
@@ -33,9 +33,6 @@ def _decisions(context: Context, request: DecisionRequest) -> Decisions:
 
 
 DECISIONS = Query("guard-decisions", DecisionRequest, Decisions, _decisions)
-
-
-MAX_LISTED = 1000
 
 
 class MailRequest(Struct, frozen=True, kw_only=True):

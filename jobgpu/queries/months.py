@@ -157,7 +157,7 @@ def _invoice_row(month: str, keys: tuple[str | None, ...], lines: list[InvoiceLi
 
 
 def _notes(context: Context, month: str) -> Iterator[str]:
-    total = total_of(context, _whole_month(context, month))
+    total = total_of(context, _whole_month(context, month).selection)
     if total and total.unpriced_gpu_hours:
         yield f"No rate fits {number(total.unpriced_gpu_hours)} GPU-hours, so they have no cost."
     if total and total.simulated_gpu_hours:

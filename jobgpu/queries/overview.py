@@ -24,7 +24,7 @@ from jobgpu.model.selection import Selection
 from jobgpu.model.times import LATEST
 from jobgpu.model.units import moment
 from jobgpu.queries.query import Context, Query
-from jobgpu.queries.usage import RENEWING, usage_query
+from jobgpu.queries.usage import RENEWING, total_of, usage_query
 from jobgpu.store.assessor import assessor
 from jobgpu.store.change import has_stale_runs
 from jobgpu.store.runs.overview import PeriodRuns
@@ -85,10 +85,6 @@ def _usage(
     return list(usage_query(context, UsageRequest(by=by, selection=selection, sort=sort)).rows())
 
 
-def _total(context: Context, selection: Selection) -> UsageRow | None:
-    return next(iter(_usage(context, selection)), None)
-
-
 def _heading(context: Context, selection: Selection) -> Overview:
     scope: Scope = "user" if selection.users else "account" if selection.accounts else "cluster"
     if scope == "cluster" and not context.viewer.sees_all:
@@ -104,7 +100,7 @@ def _heading(context: Context, selection: Selection) -> Overview:
         selection=selection,
         time_zone=zone.key,
         currency=context.config.accounting.currency,
-        total=_total(context, selection),
+        total=total_of(context, selection),
         notes=tuple(_privacy_notes(context, selection)),
     )
 
@@ -121,7 +117,7 @@ def _earlier(context: Context, selection: Selection, count: int) -> tuple[Period
     zone = totals_zone(context.db, context.config)
     bounds = earlier_periods(selection.since or 0.0, selection.until or 0.0, zone)
     periods = [
-        Period(since=a, until=b, usage=_total(context, replace(selection, since=a, until=b)))
+        Period(since=a, until=b, usage=total_of(context, replace(selection, since=a, until=b)))
         for a, b in islice(bounds, count)
     ]
     while periods and periods[-1].usage is None:

@@ -14,6 +14,9 @@ from jobgpu.config.findings import FindingsConfig, SentReportConfig
 from jobgpu.model.selection import Viewer
 from jobgpu.store.database import Database
 
+PAGE_ROWS = 10_000
+"""The most that one answer holds. `client.pages` asks for the rest."""
+
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
@@ -36,6 +39,8 @@ class Query(Generic[Request, Answer]):
     run: Callable[[Context, Request], Answer]
     admin_only: bool = False
     writes: bool = False
+    rest: Callable[[Request, Answer], Request | None] = lambda request, answer: None
+    """Where an answer is one page: the request for what it left out, if anything."""
 
 
 class Everything(Struct, frozen=True):

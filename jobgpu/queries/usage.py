@@ -9,7 +9,7 @@ from jobgpu.analysis.periods import month_bounds
 from jobgpu.analysis.usage import UsageRequest, UsageRow, add_up_rows
 from jobgpu.model.selection import Selection
 from jobgpu.model.units import moment
-from jobgpu.queries.query import Context, Query
+from jobgpu.queries.query import PAGE_ROWS, Context, Query
 from jobgpu.store.change import has_stale_runs
 from jobgpu.store.months import closed_months
 from jobgpu.store.totals.counting import RUN_KEYS
@@ -20,7 +20,6 @@ RENEWING = (
     "Some jobs' findings still follow earlier rules or settings. The collector renews them, newest "
     "first, and `jobgpu db rebuild` does it at once."
 )
-PAGE_ROWS = 10_000
 SIMULATED = "SIMULATED: some or all of these figures come from replayed recordings."
 
 
@@ -41,8 +40,8 @@ def usage_query(context: Context, request: UsageRequest) -> UsageQuery:
     return UsageQuery(context.db, context.config, context.viewer, request)
 
 
-def total_of(context: Context, request: UsageRequest) -> UsageRow | None:
-    return usage_query(context, request).total()
+def total_of(context: Context, selection: Selection) -> UsageRow | None:
+    return next(usage_query(context, UsageRequest(selection=selection)).rows(), None)
 
 
 def usage(context: Context, request: UsageRequest) -> UsagePage:
@@ -54,7 +53,7 @@ def usage(context: Context, request: UsageRequest) -> UsagePage:
         each_run_once = (
             0 < len(rows) < limit and not request.offset and {*request.by} <= {*RUN_KEYS}
         )
-        total = add_up_rows(rows) if each_run_once else query.total()
+        total = add_up_rows(rows) if each_run_once else total_of(context, request.selection)
     notes = [*_gaps(context, query), *_closings(context, request.selection)]
     if "finding" in request.by:
         notes.append("Findings overlap: a job counts in the row of each that it has, or in none.")
@@ -96,4 +95,10 @@ def _closings(context: Context, selection: Selection) -> Iterator[str]:
             )
 
 
-USAGE = Query("usage", UsageRequest, UsagePage, usage)
+def _rest(request: UsageRequest, page: UsagePage) -> UsageRequest | None:
+    count = len(page.rows)
+    left = {"offset": request.offset + count, "limit": request.limit and request.limit - count}
+    return replace(request, total=False, **left) if page.more else None
+
+
+USAGE = Query("usage", UsageRequest, UsagePage, usage, rest=_rest)

@@ -60,11 +60,6 @@ def live_run(config: SlurmConfig, job_id: int) -> Run | None:
     return next((job.run for job in found if job.run.job_id == job_id), None)
 
 
-def live_runs(config: SlurmConfig) -> list[Run]:
-    """Every run that is running or suspended now."""
-    return [job.run for job in _ask(config, "--states=RUNNING,SUSPENDED")]
-
-
 def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, str], float]:
     """How many shards or MPS shares make one GPU, by node and GRES name."""
     where = [f"--clusters={cluster}"] if cluster else []

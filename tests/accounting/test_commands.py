@@ -150,6 +150,25 @@ def test_the_most_specific_rate_of_each_day_applies(books):
     assert "Cost is in EUR. No rate fits 1.0 GPU-hours" in books.text("usage")
 
 
+def test_a_rate_no_longer_applies_on_the_day_of_its_until(books):
+    books.configure("rates = [{per_gpu_hour = 2, until = 2025-03-11}]")
+    books.add("2025-03-10T20:00")
+    rows = books.figures("day cost unpriced_gpu_hours", "usage", "--by", "day")
+    assert rows == [("2025-03-10", 8, 0), ("2025-03-11", None, 6)]
+
+
+def test_a_date_with_dots_has_its_day_first_wherever_it_is_written(books):
+    dump = "JobIDRaw|User|Start|End|State|AllocTRES\n"
+    dump += "5|bob|01.03.2026 10:00:00|01.03.2026 12:00:00|COMPLETED|gres/gpu=1\n"
+    log = "timestamp, index, utilization.gpu [%]\n"
+    log += "".join(f"01.03.2026 10:00:0{second}, 0, 50 %\n" for second in (1, 2, 3))
+    books.run("import", "-", "--cluster", "lab", input=dump)
+    books.run("import", "-", input=log)
+    books.add("2026-01-03")
+    day = ("--since", "01.03.2026", "--until", "02.03.2026")
+    assert books.figures("day jobs", "usage", "--by", "day", *day) == [("2026-03-01", 2)]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -278,9 +297,9 @@ def test_exports_longer_than_a_page_are_whole(books, monkeypatch, local):
     calls = [("usage",), ("usage", "-n5"), ("list",), ("list", "--sort", "gpu_util", "-n5")]
     whole = [books.json(*call) for call in calls]
     monkeypatch.setattr("jobgpu.queries.usage.PAGE_ROWS", 2)
-    monkeypatch.setattr("jobgpu.cli.listing.PAGE_ROWS", 2)
+    monkeypatch.setattr("jobgpu.queries.jobs.PAGE_ROWS", 2)
     if not local:
-        monkeypatch.setattr("jobgpu.cli.usage.local_context", lambda config: nullcontext())
+        monkeypatch.setattr("jobgpu.client.pages.local_context", lambda config: nullcontext())
     assert [books.json(*call) for call in calls] == whole
     assert list(map(len, whole)) == [7, 5, 7, 5]
 

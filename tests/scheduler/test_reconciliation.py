@@ -176,12 +176,11 @@ def test_the_controller_describes_a_live_job(lab):
     job = lab.sbatch("--gres=gpu:2", "-wn1", "-J", NAME, script="sleep 99")
     lab.wait_running(job)
     lab.run("scontrol", "suspend", job)
-    imports = "from jobgpu.scheduler.controller import live_run, live_runs"
-    ask = f"[live_run(C(), {job}), live_run(C(), 999999), live_runs(C())]"
-    run, unknown, live = evaluate(lab, ask, imports)
+    imports = "from jobgpu.scheduler.controller import live_run"
+    ask = f"[live_run(C(), {job}), live_run(C(), 999999)]"
+    run, unknown = evaluate(lab, ask, imports)
     assert (run["name"], run["state"], run["end"]) == (NAME, "SUSPENDED", None)
     assert (run["gpus"], run["restart_count"], unknown) == ({"a100": 2}, 0, None)
-    assert [each["job_id"] for each in live] == [int(job)]
 
 
 def test_a_coordinator_has_sub_accounts_too(lab):

@@ -23,7 +23,6 @@ Sort = Literal[
     "memory_peak_bytes",
 ]
 SORTS: tuple[Sort, ...] = get_args(Sort)
-PAGE_ROWS = 10_000
 _Key = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
@@ -35,7 +34,7 @@ class ListRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     sort: Sort = "end"
     """Largest first, and unknown last."""
     reverse: bool = False
-    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)] = PAGE_ROWS
+    limit: Annotated[int, Meta(ge=1, le=1 << 40)] = 1 << 40
     offset: _Key = 0
     after: tuple[float, _Key] | None = None
     """Where the page before ended. Unlike an offset, it does not shift when a run arrives."""

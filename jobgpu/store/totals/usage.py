@@ -46,7 +46,7 @@ class UsageQuery:
 
     def __init__(self, db: Database, config: Config, viewer: Viewer, request: UsageRequest) -> None:
         self._db, self._viewer, self._request = db, viewer, request
-        self._config, self._accounting = config, config.accounting
+        self._accounting = config.accounting
         self._keys = key_columns(request.by)
         self._figures = figure_columns(request.by)
         self._totals = _totals_for(self._keys)
@@ -77,11 +77,6 @@ class UsageQuery:
         for row in cursor:
             figures = dict(zip(self._figures, row[len(self._keys) :], strict=True))
             yield UsageRow(dict(zip(self._keys, row, strict=False)), figures)
-
-    def total(self) -> UsageRow | None:
-        """Of the whole selection, with each run once."""
-        whole = UsageRequest(selection=self._request.selection)
-        return next(UsageQuery(self._db, self._config, self._viewer, whole).rows(), None)
 
     def _asks_of_no_jobs(self) -> bool:
         """The devices' totals know nothing of whose jobs they hold, nor of a QOS to price by."""
