@@ -53,6 +53,14 @@ def test_the_views_agree_with_usage(books):
         assert sums == [pytest.approx({"h": 20, "e": 6})]
 
 
+def test_each_reading_is_in_its_own_column_of_the_devices_view(books):
+    values = {"gpu_util": 0.9, "sm_active": 0.6, "tensor_active": 0.3, "power_w": 500.0}
+    books.add(values=values | {"temperature_c": 70.0, "memory_used_bytes": 4e9})
+    expected = values | {"temperature_peak_c": 70, "memory_peak_bytes": 4e9}
+    (row,) = books.json("sql", f"SELECT {', '.join(expected)} FROM devices")
+    assert row == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     "statement",
     [

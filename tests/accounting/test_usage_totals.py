@@ -244,12 +244,12 @@ def test_pieces_tile_the_time(since, length_s, by, zone):
     assert edges[-1] == since + length_s
 
 
-def test_snapshots_replace_each_other(db):
-    for hours in (1, 2, 30):
+def test_a_snapshot_replaces_only_older_ones(db):
+    for hours, kept in ((1, 1), (2, 2), (30, 30), (3, 30)):
         summary = summary_of((hours * 3600, IDLE))
         store_records(db, CONFIG, [record_of(summary, start=FIRST, id="a" * 32, ending="running")])
         (row,) = answer(db).rows
-        assert (row.jobs, row.gpu_hours) == (1, pytest.approx(hours))
+        assert (row.jobs, row.gpu_hours) == (1, pytest.approx(kept))
 
 
 def test_a_question_that_pruned_totals_cannot_answer_says_so(db):

@@ -13,14 +13,16 @@ from jobgpu.cli import main
 from jobgpu.client.home import service_database
 from jobgpu.model.run import run_of
 from jobgpu.node import outbox
+from jobgpu.passes.runner import STEPS
 from jobgpu.site.check_delivery import checks
 from jobgpu.store import database, schema
 from jobgpu.store.database import StoreError, open_database, transaction
 from jobgpu.store.runs.ingest import store_records
 from jobgpu.store.runs.prune import runs_to_prune, was_pruned
 from jobgpu.store.runs.rows import load_run
-from tests.builders import IDLE, record_of, summary_of
-from tests.collector.server import stored_jobs
+from tests.builders import IDLE, START, record_of, summary_of
+from tests.collector.people import store_jobs
+from tests.collector.server import one_pass, stored_jobs
 
 JANUARY = 1_705_000_000.0
 RECORDS = [
@@ -138,6 +140,15 @@ def test_a_migration_takes_a_backup_first(filled, db, tmp_path, monkeypatch, fai
     else:
         with pytest.raises(StoreError, match="later jobgpu"), open_database(filled.database):
             pass
+
+
+@pytest.mark.parametrize(("days", "left"), [(729, 1), (731, 0)])
+def test_the_guards_log_is_pruned_where_no_mail_is_set_up(settings, days, left):
+    config = settings()
+    store_jobs(config, "alice", "physics", (1, 2), "idle")
+    assert not config.mail.configured
+    assert one_pass(config, [], STEPS, lambda: START + days * 86400).failures == {}
+    assert len(json.loads(jobgpu("guard", "log", "--format", "json"))) == left
 
 
 def troubles(config):

@@ -31,13 +31,15 @@ class Refusal(Exception):
 class Series:
     start_s: float
     keep_s: float
+    step_s: float
     end_s: float = math.inf
     watchers: set = field(default_factory=set)
 
     def times(self, since_s=0.0):
-        last = int(min(time.time(), self.end_s) - self.start_s)
-        first = max(0, math.ceil(since_s - self.start_s), last - int(self.keep_s))
-        return [self.start_s + step for step in range(first, last + 1)]
+        last = int((min(time.time(), self.end_s) - self.start_s) / self.step_s)
+        asked = math.ceil((since_s - self.start_s) / self.step_s)
+        first = max(0, asked, last - int(self.keep_s / self.step_s))
+        return [self.start_s + n * self.step_s for n in range(first, last + 1)]
 
 
 def look_up(table, key, status):
@@ -112,7 +114,7 @@ class Engine:
             raise Refusal(MODULE_NOT_LOADED)
         for key in keys:
             if key not in self.series or not self.series[key].watchers:
-                self.series[key] = Series(time.time(), keep_s)
+                self.series[key] = Series(time.time(), keep_s, interval_us / 1e6)
             self.series[key].watchers.add(client)
 
     def dcgmUnwatchFields(self, client, group, field_group):

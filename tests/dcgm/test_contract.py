@@ -91,12 +91,15 @@ def test_a_run_from_prolog_to_epilog(start_engine, open_source):
     assert engine.sampled([(GPU, 0), (GPU, 2)]) == set()
 
 
-def test_a_run_too_short_for_two_samples_has_no_job_stats(start_engine, open_source):
+def test_a_run_too_short_for_two_samples_has_no_job_stats(start_engine, open_source, monkeypatch):
+    # With an hour between samples, the run is too short however slow this machine is.
+    for module in ("connection", "job_stats"):
+        monkeypatch.setattr(f"jobgpu.gpu.dcgm.{module}.INTERVAL_S", 3600)
     engine = start_engine("h100")
     source = open_source(engine)
-    began_s = time.time()
     start(source, "jobgpu-1", engine.cards[0].uuid)
-    assert source.stop("jobgpu-1") == {} or time.time() - began_s > 1
+    assert engine.has_record("jobgpu-1")
+    assert source.stop("jobgpu-1") == {}
 
 
 def test_job_stats_that_have_lost_their_start_are_dropped(start_engine, open_source):
