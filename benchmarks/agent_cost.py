@@ -1,6 +1,6 @@
 """The agent's CPU and memory with 8 replayed GPUs: python -m benchmarks.agent_cost [PART...]
 
-live   real processes in real time, with one 8-GPU job, delivering to a folder and locally
+live   real processes in real time, with a job of 1 or 8 GPUs, delivering to a folder and locally
 short  real processes, fed 10,000 jobs through the agent's socket as the hooks' client feeds them
 month  the agent's logic in this process, over a 30-day job on a clock that is stepped
 """
@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -36,18 +36,27 @@ def installed(local=False):
             stop_agent(node_files(folder))
 
 
-def live(seconds=120):
-    for local in (False, True):
-        with installed(local) as folder:
-            call_hook(folder, "prolog", 1, ALL_GPUS)
-            time.sleep(10)
-            pids = agent_pids(folder)
-            before_s = cpu_s(pids)
-            time.sleep(seconds)
-            percent = 100 * (cpu_s(pids) - before_s) / seconds
+def live(seconds=660):
+    """Side by side, so that all meet the same load, and for long enough to hold several passes."""
+    with ExitStack() as stack:
+        nodes = {
+            (gpus, local): stack.enter_context(installed(local))
+            for gpus in (1, 8)
+            for local in (False, True)
+        }
+        for (gpus, _), folder in nodes.items():
+            call_hook(folder, "prolog", 1, ",".join(map(str, range(gpus))))
+        time.sleep(10)
+        starts_s = {node: cpu_s(agent_pids(folder)) for node, folder in nodes.items()}
+        time.sleep(seconds)
+        used_s = {node: cpu_s(agent_pids(nodes[node])) - starts_s[node] for node in nodes}
+        for (gpus, local), folder in nodes.items():
+            used = used_s[gpus, local]
             print(
-                f"delivering {'locally' if local else 'to a folder'}: {percent:.2f} % of a core, "
-                f"{percent / 8:.3f} % for each GPU, {memory(pids)}"
+                f"{gpus} GPUs, {'locally' if local else 'to a folder'}: "
+                f"{100 * used / seconds:.3f} % of a core, {used / used_s[gpus, False]:.2f} times "
+                f"a folder's, after {starts_s[gpus, local]:.2f} s of CPU in the first 10 s; "
+                f"{memory(agent_pids(folder))}"
             )
 
 

@@ -1,10 +1,5 @@
 """Where the collector is."""
 
-import os
-import socket
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,19 +36,3 @@ def host_and_port(url: str) -> tuple[str, int | None]:
         return parts.hostname, parts.port
     except ValueError as error:
         raise JobgpuError(f"{url.removeprefix('//')!r} is no address: {error}") from error
-
-
-@contextmanager
-def short_name(path: Path) -> Iterator[str]:
-    """A socket's name has at most 107 bytes, however long its folder's path is."""
-    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
-
-
-def peer_uid(connection: socket.socket) -> int:
-    layout = struct.Struct("iII")
-    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
-    return int(layout.unpack(found)[1])

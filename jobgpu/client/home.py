@@ -6,7 +6,6 @@ which way of delivery it serves. A service also leaves a mark elsewhere, to know
 """
 
 import os
-import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -89,7 +88,7 @@ def _note_of(config: Config) -> Path:
 
 def _marks(config: Config) -> list[Path]:
     """In two places, since the state folder is usually on the database's own mount."""
-    key = zlib.crc32(os.fsencode(f"{socket.gethostname()} {config.database}"))
+    key = zlib.crc32(os.fsencode(f"{os.uname().nodename} {config.database}"))
     folders = [Path(config.state_dir), *[config_path().parent] * os.path.isfile(config_path())]
     return [folder / f".database-{key:08x}" for folder in dict.fromkeys(folders)]
 
@@ -98,11 +97,13 @@ def _role(config: Config) -> str:
     """It changes when the collector's name passes to another machine, too."""
     url = collector_url(config)
     where = f"{url}, {'here' if _can_listen(url) else 'through another address'}" if url else ""
-    return f"{socket.gethostname()} collects for {where or config.deliver_to}\n"
+    return f"{os.uname().nodename} collects for {where or config.deliver_to}\n"
 
 
 def _can_listen(url: str, *, free: bool = False) -> bool:
     """Whether the URL's host is this machine, and with `free` that nothing else has its port."""
+    import socket  # it takes time to load, and a machine with no collector URL never needs it
+
     host, port = host_and_port(url)
     port = (port or (443 if url.startswith("https:") else 80)) if free else 0
     try:

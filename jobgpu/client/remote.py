@@ -5,9 +5,10 @@ import os
 import random
 import socket
 import ssl
+import struct
 import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -19,7 +20,7 @@ import msgspec
 
 from jobgpu import JobgpuError, __version__
 from jobgpu.client import auth
-from jobgpu.client.address import collector_url, host_and_port, peer_uid, short_name, socket_path
+from jobgpu.client.address import collector_url, host_and_port, socket_path
 from jobgpu.config import Config
 from jobgpu.config.collector import CollectorConfig
 from jobgpu.model.record import Receipt, Receipts
@@ -185,3 +186,19 @@ def _patiently(attempt: Callable[[], Reply]) -> Reply:
             return reply
         time.sleep(pause_s * random.uniform(0.5, 1.5))
     return attempt()
+
+
+@contextmanager
+def short_name(path: Path) -> Iterator[str]:
+    """A socket's name has at most 107 bytes, however long its folder's path is."""
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def peer_uid(connection: socket.socket) -> int:
+    layout = struct.Struct("iII")
+    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+    return int(layout.unpack(found)[1])

@@ -15,9 +15,10 @@ from waitress.server import create_server
 from waitress.task import WSGITask
 
 from jobgpu import JobgpuError
-from jobgpu.client.address import peer_uid, short_name, socket_path
+from jobgpu.client.address import socket_path
 from jobgpu.client.auth import read_token
 from jobgpu.client.home import service_database
+from jobgpu.client.remote import peer_uid, short_name
 from jobgpu.collector.app import create_app
 from jobgpu.collector.gate import MAX_READS, PEER_UID
 from jobgpu.config import Config, WatchedConfig

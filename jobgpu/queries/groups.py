@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import median
 from typing import Literal
 
 from msgspec import Struct
@@ -78,6 +77,8 @@ def is_group(job_id: int, lines: Sequence[RunLine]) -> bool:
 
 
 def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
+    from statistics import median  # it takes time to load, and `list` has no use for it
+
     keys = [line.key for line in lines]
     runs = [line.run for line in lines]
     use, flags = figures_of_runs(context.db, keys)

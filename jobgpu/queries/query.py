@@ -1,7 +1,6 @@
 """What a question is, and the one that every command asks first: the site's settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -21,16 +20,14 @@ Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     db: Database
     config: Config
     viewer: Viewer
     now: float
 
 
-@dataclass(frozen=True)
-class Query(Generic[Request, Answer]):
+class Query(Struct, Generic[Request, Answer], frozen=True):
     """Runs where the database is. Its request and answer are Structs, so they can travel."""
 
     name: str

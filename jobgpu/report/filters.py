@@ -1,11 +1,11 @@
 """The filters that every template has."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any
 
 from markupsafe import Markup, escape
+from msgspec import Struct
 
 from jobgpu.model import units
 from jobgpu.model.breakdown import Breakdown
@@ -18,8 +18,7 @@ from jobgpu.report.terminal import Style, aligned, clipped, width_of, wrapped
 _TABLE, _CELL = "\x1e", "\x1f"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """The filters that return finished output. Each escapes what it is given first."""
 
     kind: str

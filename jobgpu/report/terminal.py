@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,8 +48,11 @@ def terminal_style(stream: TextIO | None = None) -> Style:
     # Python writes UTF-8 in the C locale too, but the terminal behind it may not read that.
     declined = os.environ.get("LC_ALL") in ("C", "POSIX")
     unicode = "utf" in (stream.encoding or "").lower() and not declined
-    width = max(40, shutil.get_terminal_size().columns) if stream.isatty() else 80
-    return Style(colour=colour, unicode=unicode, width=width)
+    if not stream.isatty():
+        return Style(colour=colour, unicode=unicode)
+    from shutil import get_terminal_size  # it loads three compression libraries
+
+    return Style(colour=colour, unicode=unicode, width=max(40, get_terminal_size().columns))
 
 
 def width_of(text: str) -> int:

@@ -1,10 +1,12 @@
 """Which database answers on each machine, and what a service does when its own is lost."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -109,7 +111,7 @@ def test_root_on_the_collectors_machine_works_while_serve_is_down(tmp_path, monk
         assert opted_out(server.config) == ["bob"]
 
         # The same settings and files on another machine, as in a node image that was copied.
-        monkeypatch.setattr(socket, "gethostname", lambda: "login")
+        monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(nodename="login"))
         jobgpu("show", 1, status=1)
 
 

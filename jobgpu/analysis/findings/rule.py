@@ -1,7 +1,6 @@
 """What a rule is: a function, its thresholds, and a note of each figure that it looked at."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -65,8 +64,7 @@ class Trial:
 Judge = Callable[[Case, Trial], Draft | None]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     id: str
     title: str
     advice: str
