@@ -10,6 +10,7 @@ from jobgpu import __version__
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.excuses import Excuse
 from jobgpu.analysis.findings import RULES
+from jobgpu.analysis.measures import stored
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, Offer
 from jobgpu.model.record import Record
@@ -23,12 +24,13 @@ def assessor(db: Database, config: Config) -> Callable[[Run], Assessment]:
 
 
 def basis_of(db: Database, config: Config) -> int:
-    """A fingerprint of the rules, settings and offers, which is stored with each run's figures.
+    """A fingerprint of the rules, measures, settings and offers, stored with each run's figures.
 
     Excuses are no part of it, since making or removing one renews its runs at once.
     """
     rules = [(rule.id, rule.thresholds) for rule in RULES.values()]
-    made_by = (__version__, rules, config.findings, config.agent.allow_profiling, load_offers(db))
+    code = (__version__, rules, stored("node"))
+    made_by = (code, config.findings, config.agent.allow_profiling, load_offers(db))
     return zlib.crc32(msgspec.json.encode(made_by, order="deterministic")) + 1
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from jobgpu.analysis import measures
 from jobgpu.analysis.findings import RULES
 from jobgpu.analysis.findings.rule import Draft, rule
+from jobgpu.analysis.measures import Measure
 from jobgpu.config import load_config
 from jobgpu.model.device import mig_named
 from jobgpu.store import change
@@ -84,3 +86,10 @@ def test_a_rule_needs_only_its_decorator(site, own_rules):
     assert "took_an_hour" in shown(site, 1)
     site.run("collect")
     assert site.json("sql", "SELECT finding FROM findings") == [{"finding": "took_an_hour"}]
+
+
+def test_a_new_measure_makes_stored_runs_stale(site, monkeypatch):
+    store(site, 1, summary_of((3600, BUSY)))
+    assert RENEWING not in site.text("usage")
+    monkeypatch.setattr(measures, "MEASURES", (*measures.MEASURES, Measure("new", of=lambda _: 1)))
+    assert change.has_stale_runs(site.db, load_config())
