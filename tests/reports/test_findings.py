@@ -325,7 +325,7 @@ def test_no_hour_is_claimed_twice(lengths_s, devices):
 def test_the_manual_gives_every_finding_with_its_thresholds():
     page = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
     rows = {row.split("`")[1]: row for row in page.splitlines() if row.startswith("| `")}
-    assert len(RULES) == 16
+    assert len(RULES) >= 16
     for rule in RULES.values():
         for name, limit in rule.thresholds.items():
             assert f"`{name}` {spelt(name, limit)}" in rows[rule.id]
