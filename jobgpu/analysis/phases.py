@@ -8,7 +8,7 @@ from jobgpu.analysis.findings.case import Case
 from jobgpu.analysis.findings.causes import wait_in, within_work
 from jobgpu.analysis.history import of_own_share
 from jobgpu.model.assessment import DeviceFigures, RunPhase
-from jobgpu.model.phases import Phase
+from jobgpu.model.summary import Phase
 
 _SHORTEST_END_S = 3.0
 _WAITS_FROM = 0.15

@@ -6,7 +6,6 @@ which way of delivery it serves. A service also leaves a mark elsewhere, to know
 """
 
 import os
-import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +30,9 @@ def is_home(config: Config) -> bool:
     # With no note, the database is new or from release 1.
     if url:
         return _can_listen(url, free=not os.path.exists(socket_path(config)))
-    return os.path.exists(f"{config.database}.pass-lock")
+    # Passes have run on it. But on a node those may be from a trial with local delivery.
+    is_node = any(Path(config.state_dir).glob("*/outbox"))
+    return os.path.exists(f"{config.database}.pass-lock") and not is_node
 
 
 def is_named(config: Config) -> bool:
@@ -90,7 +91,7 @@ def _marks(config: Config) -> list[Path]:
 
     They are in two places, since the state folder is usually on the database's own mount.
     """
-    key = zlib.crc32(os.fsencode(f"{socket.gethostname()} {config.database}"))
+    key = zlib.crc32(os.fsencode(f"{os.uname().nodename} {config.database}"))
     folders = [Path(config.state_dir), *[config_path().parent] * os.path.isfile(config_path())]
     return [folder / f".database-{key:08x}" for folder in dict.fromkeys(folders)]
 
@@ -102,11 +103,13 @@ def _role(config: Config) -> str:
     """
     url = collector_url(config)
     where = f"{url}, {'here' if _can_listen(url) else 'through another address'}" if url else ""
-    return f"{socket.gethostname()} collects for {where or config.deliver_to}\n"
+    return f"{os.uname().nodename} collects for {where or config.deliver_to}\n"
 
 
 def _can_listen(url: str, *, free: bool = False) -> bool:
     """Whether the URL's host is this machine, and with `free` that nothing else has its port."""
+    import socket  # it takes time to load, and a machine with no collector URL never needs it
+
     host, port = host_and_port(url)
     port = (port or (443 if url.startswith("https:") else 80)) if free else 0
     try:

@@ -8,13 +8,11 @@ analysis, so that a new threshold covers old jobs.
 import math
 from copy import deepcopy
 from itertools import combinations
-from typing import Literal
 
 from msgspec import Struct, field
 
+from jobgpu.model.summary import Phase, PhaseKind
 from jobgpu.model.tallies import ACTIVE_FROM, FEW_BURSTS, SET_UP_BUSY_S, Means
-
-PhaseKind = Literal["startup", "work", "pause", "tail"]
 
 PHASE_METRICS = (
     *("gpu_util", "sm_active", "tensor_active"),
@@ -31,33 +29,6 @@ _SET_UP_SHARE = 0.15
 # For telling pauses apart: a host figure, and the value below which it does not matter.
 _SIGNATURE = {"cores": 0.4, "blocked_threads": 0.7, "read_mib_s": 30, "write_mib_s": 30}
 _ALIKE_WITHIN = 2.5
-
-
-class Phase(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A part of a device's run. Pauses lie within the span of the work that they interrupt."""
-
-    kind: PhaseKind
-    start_s: float
-    """After the record's start. For repeated pauses, of the first."""
-    end_s: float
-    """For repeated pauses, of the last."""
-    seconds: float
-    """The readings that it is made of. Those of work leave out its pauses."""
-    count: int = 1
-    period_s: float | None = None
-    """The mean time from the start of one pause to that of the next."""
-    regular: bool = False
-    means: dict[str, float] = {}
-    """Of `PHASE_METRICS`."""
-    gaps: dict[str, float] = {}
-    """The host's figures and GPU-Util, with each reading weighted by the time that it was idle."""
-    gaps_s: float = 0.0
-    """The idle seconds behind `gaps`."""
-
-    @property
-    def level(self) -> float:
-        """The share of the time in which something ran."""
-        return self.means.get("gpu_util", self.means.get("sm_active", 0.0))
 
 
 class Spell(Struct):

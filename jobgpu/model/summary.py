@@ -6,12 +6,12 @@ from msgspec import Meta, Struct
 
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.device import Device
-from jobgpu.model.phases import Phase
 from jobgpu.model.reading import Incident
 from jobgpu.model.timeline import Timeline
 
 Suspicion = Literal["above_one", "mixed_mig_layout", "stuck_at_zero"]
 Sharing = Literal["shard", "mps"]
+PhaseKind = Literal["startup", "work", "pause", "tail"]
 
 
 class MetricSummary(Struct, frozen=True, array_like=True):
@@ -41,7 +41,36 @@ class Lately(Struct, frozen=True, kw_only=True):
     """The card's highest 15 s average in that time, once the last work's draw had faded."""
 
 
+class Phase(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A part of a device's run. Pauses lie within the span of the work that they interrupt."""
+
+    kind: PhaseKind
+    start_s: float
+    """After the record's start. For repeated pauses, of the first."""
+    end_s: float
+    """For repeated pauses, of the last."""
+    seconds: float
+    """The readings that it is made of. Those of work leave out its pauses."""
+    count: int = 1
+    period_s: float | None = None
+    """The mean time from the start of one pause to that of the next."""
+    regular: bool = False
+    means: dict[str, float] = {}
+    """Of `PHASE_METRICS`."""
+    gaps: dict[str, float] = {}
+    """The host's figures and GPU-Util, with each reading weighted by the time that it was idle."""
+    gaps_s: float = 0.0
+    """The idle seconds behind `gaps`."""
+
+    @property
+    def level(self) -> float:
+        """The share of the time in which something ran."""
+        return self.means.get("gpu_util", self.means.get("sm_active", 0.0))
+
+
 class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One device's part of a record. Its size does not grow with the length of the run."""
+
     device: Device
     share: Annotated[float, Meta(ge=0, le=1)] = 1.0
     gres_type: str | None = None

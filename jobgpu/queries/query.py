@@ -1,7 +1,6 @@
 """What a question is, and the one that every command asks first: the site's settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,12 +13,14 @@ from jobgpu.config.findings import FindingsConfig, SentReportConfig
 from jobgpu.model.selection import Viewer
 from jobgpu.store.database import Database
 
+PAGE_ROWS = 10_000
+"""The most that one answer holds. `client.pages` asks for the rest."""
+
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """What a query runs with: the database, the settings, who asks and when."""
 
     db: Database
@@ -28,12 +29,8 @@ class Context:
     now: float
 
 
-@dataclass(frozen=True)
-class Query(Generic[Request, Answer]):
-    """A question that runs where the database is.
-
-    Its request and answer are Structs, so that they can travel to and from the collector.
-    """
+class Query(Struct, Generic[Request, Answer], frozen=True):
+    """Runs where the database is. Its request and answer are Structs, so they can travel."""
 
     name: str
     request: type[Request]
@@ -41,6 +38,8 @@ class Query(Generic[Request, Answer]):
     run: Callable[[Context, Request], Answer]
     admin_only: bool = False
     writes: bool = False
+    rest: Callable[[Request, Answer], Request | None] = lambda request, answer: None
+    """Where an answer is one page: the request for what it left out, if anything."""
 
 
 class Everything(Struct, frozen=True):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from jobgpu.analysis.findings.case import Case, Lost
 from jobgpu.analysis.findings.rule import Trial
 from jobgpu.model.assessment import Cause, DeviceFigures
-from jobgpu.model.phases import Phase
+from jobgpu.model.summary import Phase
 from jobgpu.model.units import size
 
 MIB = 1 << 20

@@ -10,7 +10,7 @@ from jobgpu.analysis.findings.case import Case, Lost
 from jobgpu.analysis.findings.remedies import remedy_for
 from jobgpu.analysis.findings.rule import Draft, Trial, rule
 from jobgpu.model.assessment import DeviceFigures
-from jobgpu.model.phases import Phase
+from jobgpu.model.summary import Phase
 from jobgpu.model.units import HOUR_S, percent, size
 
 _FEWEST_POINTS = 16
