@@ -5,9 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from jobgpu.model.breakdown import Breakdown
-from jobgpu.model.phases import PhaseKind
 from jobgpu.model.run import Run
-from jobgpu.model.summary import Summary
+from jobgpu.model.summary import PhaseKind, Summary
 
 Basis = Literal["sm_active", "gpu_util"]
 Severity = Literal["info", "warning", "critical"]

@@ -203,6 +203,9 @@ class PhaseFinder(Struct):
         """Early pauses that the job goes on to repeat are pauses, and the others are start-up."""
         early = self.early
         while early and (like := self._like(early[-1])):
+            # A repeat follows about as much work as the others do, not a blip of warming up.
+            if self.early_busy_s / len(early) < _SET_UP_SHARE * self.busy_s / (like.count + 1):
+                break
             early[-1].repeat(like)
             self.pauses[self.pauses.index(like)] = early.pop()
         if not early or self.early_busy_s > _SET_UP_SHARE * self.busy_s:

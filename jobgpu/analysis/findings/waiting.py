@@ -5,7 +5,7 @@ from jobgpu.analysis.findings.case import Case, Lost
 from jobgpu.analysis.findings.remedies import remedy_for
 from jobgpu.analysis.findings.rule import Draft, Evidence, Trial, rule
 from jobgpu.model.assessment import Cause
-from jobgpu.model.phases import PhaseKind
+from jobgpu.model.summary import PhaseKind
 from jobgpu.model.units import duration, percent, plural
 
 _SECOND_CAUSE = 0.2
