@@ -48,7 +48,8 @@ def assert_within(old, new, where=""):
             assert key in new, f"{where}.{key} is gone"
             assert_within(old[key], new[key], f"{where}.{key}")
     elif isinstance(old, list):
-        for pair in zip(old, new, strict=True):
+        # A series is stored as a list of its fields, and so gains them at its end.
+        for pair in zip(old, new[: len(old)] if ".series." in where else new, strict=True):
             assert_within(*pair, where)
     else:
         assert new == (approx(old) if isinstance(old, float) else old), where

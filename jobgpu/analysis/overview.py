@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from jobgpu.analysis.usage import UsageRow
-from jobgpu.model.assessment import Finding
+from jobgpu.model.assessment import Cause, Finding
 from jobgpu.model.selection import Selection
 
 Scope = Literal["user", "account", "cluster"]
@@ -24,6 +24,13 @@ def wasted_ratio(usage: UsageRow | None) -> float | None:
     return min(1.0, usage.wasted_gpu_hours / usage.breakdown.measured)
 
 
+def recoverable_ratio(usage: UsageRow | None) -> float | None:
+    """The recoverable part of the measured hours, by which summaries rank and compare."""
+    if usage is None or usage.breakdown.measured <= 0:
+        return None
+    return min(1.0, usage.recoverable_gpu_hours / usage.breakdown.measured)
+
+
 class Period(Struct, frozen=True, kw_only=True):
     """A stretch of time, and the usage in it."""
 
@@ -36,6 +43,11 @@ class Period(Struct, frozen=True, kw_only=True):
     def wasted_ratio(self) -> float | None:
         """The wasted part of the period's measured hours, or None if none were measured."""
         return wasted_ratio(self.usage)
+
+    @property
+    def recoverable_ratio(self) -> float | None:
+        """The recoverable part of the period's measured hours."""
+        return recoverable_ratio(self.usage)
 
 
 class FindingTotal(Struct, frozen=True, kw_only=True):
@@ -54,6 +66,8 @@ class FindingTotal(Struct, frozen=True, kw_only=True):
     example_job: str
     """The label of the job with most at stake."""
     example_name: str | None
+    cause: Cause | None = None
+    """Set where it covers only the jobs whose GPUs waited for this."""
 
 
 class JobGroup(Struct, frozen=True, kw_only=True):
@@ -62,15 +76,18 @@ class JobGroup(Struct, frozen=True, kw_only=True):
     user: str | None
     name: str | None
     label: str
-    """The array's id if all are its tasks, and else that of the job that wasted most."""
+    """The array's id if all are its tasks, and else that of the worst job."""
     jobs: int
     array: bool
     gpu_hours: float
     wasted_gpu_hours: float
     wasted_ratio: float
+    recoverable_gpu_hours: float
+    recoverable_ratio: float
     finding: str | None
-    """The main finding of the job that wasted most."""
+    """The main finding of the worst job."""
     title: str | None
+    """The headline of the worst job's own report."""
 
 
 class BestChange(Struct, frozen=True, kw_only=True):
@@ -97,6 +114,16 @@ class SmallerDemand(Struct, frozen=True, kw_only=True):
         return self.gpu_hours * (1 - self.card_fraction)
 
 
+class CardFault(Struct, frozen=True, kw_only=True):
+    """One fault of a card, with what a warranty claim asks for."""
+
+    what: str
+    xid: int | None
+    time: str
+    """In ISO 8601. For memory errors, which are only counted, the end of the job."""
+    job: str
+
+
 class CardTrouble(Struct, frozen=True, kw_only=True):
     """A card that was throttled, or had memory errors or Xids, during the period."""
 
@@ -110,6 +137,8 @@ class CardTrouble(Struct, frozen=True, kw_only=True):
     """The part of its measured time in jobs for which heat or the hardware slowed it."""
     ecc_uncorrected: int
     xids: int
+    faults: tuple[CardFault, ...] = ()
+    """The latest few, the newest first."""
 
 
 class Overview(Struct, frozen=True, kw_only=True):
@@ -131,16 +160,18 @@ class Overview(Struct, frozen=True, kw_only=True):
     """The period in steps, for a chart."""
     causes: tuple[FindingTotal, ...] = ()
     """The findings that are waste, by the hours at stake."""
+    by_cause: tuple[FindingTotal, ...] = ()
+    """The same, but with `starved` divided by what the GPUs waited for."""
     remarks: tuple[FindingTotal, ...] = ()
     """The findings that are only information, or not the user's fault."""
     best_change: BestChange | None = None
     jobs: tuple[JobGroup, ...] = ()
-    """The groups of jobs that wasted most, the worst first."""
+    """The groups of jobs with most recoverable hours, the worst first."""
     users: tuple[UsageRow, ...] = ()
-    """The users of an account or the cluster, those who wasted most first."""
+    """The users of an account or the cluster, by their recoverable hours."""
     user_count: int = 0
     accounts: tuple[UsageRow, ...] = ()
-    """The accounts that wasted most. Only the cluster's overview has these, and the two below."""
+    """Ranked as users are. Only the cluster's overview has these, and the two below."""
     smaller: tuple[SmallerDemand, ...] = ()
     cards: tuple[CardTrouble, ...] = ()
     pruned: bool = False
@@ -154,6 +185,11 @@ class Overview(Struct, frozen=True, kw_only=True):
         return wasted_ratio(self.total)
 
     @property
+    def recoverable_ratio(self) -> float | None:
+        """The recoverable part of the measured hours."""
+        return recoverable_ratio(self.total)
+
+    @property
     def all_clear(self) -> bool:
         """Whether jobs were measured, and none of them has waste worth naming."""
         return self.wasted_ratio is not None and not (self.causes or self.jobs or self.pruned)
@@ -165,12 +201,12 @@ class Overview(Struct, frozen=True, kw_only=True):
 
     @property
     def change(self) -> Trend | None:
-        """How the wasted share moved since the period before, if both have enough hours to tell."""
+        """How the recoverable share moved since the period before, if both have enough hours."""
         ratios = []
         for usage in (self.total, self.previous.usage if self.previous else None):
             if usage is None or usage.breakdown.measured < _COMPARABLE_GPU_HOURS:
                 return None
-            ratios.append(wasted_ratio(usage) or 0.0)
+            ratios.append(recoverable_ratio(usage) or 0.0)
         if abs(ratios[0] - ratios[1]) < _NOTABLE_CHANGE:
             return "same"
         return "better" if ratios[0] < ratios[1] else "worse"

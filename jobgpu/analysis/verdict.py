@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobgpu.analysis.findings import RULES, title_of
+from jobgpu.analysis.findings import RULES, headline_of
 from jobgpu.analysis.findings.case import MUCH_LOST, Case
-from jobgpu.analysis.findings.remedies import HEADLINES
 from jobgpu.model.assessment import Figures, Finding, Verdict
 from jobgpu.model.units import duration, gpu_time, number, percent, plural, time_unit
 
@@ -26,12 +25,6 @@ _BAD_ENDS = {
         "If it was not done, ask for more time, or save checkpoints and resume from them.",
     ),
 }
-
-
-def headline_of(finding: Finding) -> str:
-    """What a finding says in a few words: for a waiting GPU, with the cause."""
-    cause = finding.cause if finding.id == "starved" else None
-    return HEADLINES[cause] if cause else title_of(finding.id)
 
 
 def verdict_on(case: Case, findings: Sequence[Finding]) -> Verdict:

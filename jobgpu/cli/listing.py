@@ -32,7 +32,7 @@ from jobgpu.report.table import Cells
 from jobgpu.store.runs.listing import SORTS, ListedRun, ListRequest, Sort
 
 _SCREEN_ROWS = 40
-_USUAL = "label user name state start gpu_hours idle_gpu_hours coverage gpu_util sm_active"
+_USUAL = "label user name state start gpu_hours recoverable_gpu_hours coverage gpu_util sm_active"
 _SPARE = ("start", "state", "name", "user")
 
 

@@ -22,7 +22,7 @@ from jobgpu.report.terminal import terminal_style
 from jobgpu.report.top import render_top
 
 _ORDERS: dict[str, Order] = {"w": "wasted", "s": "start", "u": "user"}
-_KEYS = "q: quit   sort by  w: wasted hours  s: start  u: user"
+_KEYS = "q: quit   sort by  w: waste  s: start  u: user"
 # To the alternate screen with no cursor and no wrapping of lines, and back again.
 _OWN_SCREEN, _SHELLS_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
@@ -35,7 +35,7 @@ _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
     type=click.Choice(list(_ORDERS.values())),
     default="wasted",
     show_default=True,
-    help="Most wasted GPU-hours first, oldest first, or by user.",
+    help="Most recoverable GPU-hours first, oldest first, or by user.",
 )
 @click.option(
     "--interval",

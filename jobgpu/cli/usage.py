@@ -60,7 +60,7 @@ def usage_command(
 
     \b
     Who left the most GPU-hours idle this month?
-      jobgpu usage --by user --month this --sort wasted -n 10
+      jobgpu usage --by user --month this --sort recoverable -n 10
     What does each account owe?
       jobgpu usage --by account --month last
     Which card keeps throttling?
@@ -107,7 +107,7 @@ def _usual(config: Config, request: UsageRequest) -> list[str]:
         ]
         figures = figures[1:] if "device" in by else ["idle_gpu_hours", "gpu_util", *figures]
     else:
-        figures = ["idle_gpu_hours", "wasted_gpu_hours", "coverage", "gpu_util", "sm_active"]
+        figures = ["idle_gpu_hours", "recoverable_gpu_hours", "coverage", "gpu_util", "sm_active"]
         figures += ["energy_kwh"]
         figures += ["co2_kg"] * (accounting.grid_kg_co2_per_kwh is not None)
         figures += ["cost"] * bool(accounting.rates)
@@ -121,7 +121,8 @@ def _legend(request: UsageRequest, usage: UsagePage, zone: ZoneInfo) -> list[str
         lines.append("Throttled is by heat or by the hardware. A power cap is normal under load.")
     else:
         lines.append(
-            "Wasted is the idle GPU-hours that are neither excused nor suspect. "
+            "Recoverable is idle GPU-hours, and busy ones that a warning found unused, less those "
+            "excused or suspect. "
             "Util and SM are means over the hours in which each was measured."
         )
     shown = [usage.total] if usage.total else usage.rows

@@ -47,8 +47,9 @@ class Habit(Struct, frozen=True):
 
 _PRETRAIN = (_working("bf16_matmul"),) * 8
 _ONE_OF_FOUR = (_TRAINING, _NOTHING, _NOTHING, _NOTHING)
-_STARVED = (_working("starved_training"),) * 2
+_STARVED = (_working("jpeg_loader_1"),) * 2
 _UNEVEN = (_working("bf16_matmul"), _working("bursty"))
+_SLOWING: Plan = ((0.01, EMPTY), (0.39, "training"), (0.6, "slow_storage"))
 _GAP: Plan = ((0.3, "memory_bound"), (0.7, UNREAD))
 
 HABITS = (
@@ -56,8 +57,11 @@ HABITS = (
     Habit("sim-llm", "language", "pretrain-long", (_HANG,) * 8, (36,), (2, 1), state="TIMEOUT"),
     Habit("sim-llm", "language", "evaluate", (_TRAINING,), (0.6, 1.4), (14, 16)),
     Habit("sim-nlp", "language", "finetune", _ONE_OF_FOUR, (9.5, 14), (7, 19), running_hours=3),
+    Habit("sim-nlp", "language", "generate", (_working("llm_decoding_1"),), (6, 9), (8, 12)),
+    Habit("sim-llm", "language", "distil", (_working("checkpointing"),), (9, 14), (5, 6)),
+    Habit("sim-cryo", "imaging", "segment", (_SLOWING,), (12, 16), (3, 4)),
     Habit("sim-nlp", "language", "tokenise", (_NOTHING,), (3.2, 5.5), (5, 6), cpus_used=7.5),
-    Habit("sim-vision", "imaging", "resnet", _STARVED, (11, 17.5), (24, 9), cpus_used=7.8),
+    Habit("sim-vision", "imaging", "resnet", _STARVED, (11, 17.5), (24, 9), cpus_used=1.1),
     Habit("sim-vision", "imaging", "resnet-fast", (_TRAINING,) * 2, (7, 12), (2, 26)),
     Habit("sim-vision", "imaging", "lr-sweep", (_working("training", 0.45),), (0.9,), (1, 2), 24),
     Habit("sim-cryo", "imaging", "align", (_working("pcie_bound"),), (6.5, 10), (13, 15)),

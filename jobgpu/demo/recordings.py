@@ -25,6 +25,8 @@ _NODE = "bench"
 
 
 class Recording(Struct, frozen=True):
+    """A real program on an H100."""
+
     workload: str
     steady_s: tuple[float, float]
     """The part between the program's start-up and its exit."""
@@ -43,6 +45,14 @@ RECORDINGS = {
     "bursty": Recording("1 s of work in every 5", (5.08, 45.09)),
     "idle_tail": Recording("stops after a third", (5.46, 26.46), repeat=False),
     "holds_memory": Recording("holds 40 GiB, does nothing", (5.28, 17.32)),
+    "llm_training_fp32": Recording("a Llama trained in FP32", (19.06, 34.79)),
+    "llm_decoding_1": Recording("generating text, batch 1", (32.13, 47.98)),
+    "jpeg_loader_1": Recording("JPEGs from one worker", (12.85, 28.41)),
+    "jpeg_loader_two_cores_8": Recording("eight workers on two cores", (18.46, 33.64)),
+    "slow_storage": Recording("small uncached reads", (14.44, 29.64)),
+    "checkpointing": Recording("saves every 25 steps", (27.59, 57.97)),
+    "cpu_phases": Recording("GPU and CPUs in turn", (26.16, 56.24)),
+    "llm_server": Recording("a request every 7 s", (31.66, 60.61)),
 }
 
 
@@ -76,7 +86,7 @@ def _extended(name: str) -> Iterator[Poll]:
 
 
 def play_recordings(end: float) -> list[Run]:
-    """Jobs 1 to 10, side by side on one node, read once a second on a clock that does not wait."""
+    """A job for each, from id 1, side by side on one node, on a clock that does not wait."""
     clock = SteppedClock(end - PLAYED_S)
     source = ReplaySource([list(_extended(name)) for name in RECORDINGS], _NODE, clock.uptime_s)
     monitor = Monitor(source, clock, find_owner=lambda pid: None)

@@ -14,6 +14,7 @@ from jobgpu.model.metrics import NOT_SUPPORTED
 from jobgpu.model.reading import Reading
 from jobgpu.model.summariser import Summariser
 from jobgpu.model.summary import Summary
+from jobgpu.model.tallies import Means
 
 _STEPS = 100
 _POLLS_A_STEP = 12
@@ -77,9 +78,8 @@ def _readings(recording: str) -> list[Reading]:
 
 
 def _mean(polls: list[Poll]) -> Reading:
-    window_s, last = sum(poll.window_s for poll in polls), polls[-1].reading
-    values = {
-        name: sum(poll.reading.values[name] * poll.window_s for poll in polls) / window_s
-        for name in last.values
-    }
-    return replace(last, values=values)
+    values, host = Means(), Means()
+    for poll in polls:
+        values.add(poll.reading.values, poll.window_s)
+        host.add(poll.reading.host, poll.window_s)
+    return replace(polls[-1].reading, values=values.all(), host=host.all())

@@ -106,7 +106,7 @@ def _tour(context: Context) -> Tour:
     cluster = overview_of(context, OverviewRequest())
     selections = [Selection(users=(str(row.keys["user"]),)) for row in cluster.users]
     selections += [Selection(accounts=(str(row.keys["account"]),)) for row in cluster.accounts]
-    labels = dict.fromkeys(cause.example_job for cause in (*cluster.causes, *cluster.remarks))
+    labels = dict.fromkeys(cause.example_job for cause in (*cluster.by_cause, *cluster.remarks))
     return Tour(
         config=context.config,
         recorded=[assessed(str(job_id)) for job_id in range(1, len(RECORDINGS) + 1)],

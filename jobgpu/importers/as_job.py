@@ -135,6 +135,10 @@ def _attach(change: Change, log: Log, target: Target) -> tuple[int, Effect]:
             f"{sum(run.gpus.values())}: keep only its rows"
         )
     record = _record(log, replace(target, user=run.user), run.job_id, start)
+    if len(run.gpus) == 1:  # a log may name no model, and knows nothing of Slurm's types
+        gres_type = next(iter(run.gpus)) or None
+        typed = tuple(replace(summary, gres_type=gres_type) for summary in record.summaries)
+        record = replace(record, summaries=typed)
     change.touch(key)
     drop_records(db, key)
     save_record(db, key, replace(record, node=run.nodes[0]))

@@ -101,7 +101,7 @@ class Digest:
             counted = [row for row in held if row.keys["account"] not in config.exempt_accounts]
             if user in config.exempt_users or not counted:
                 self.skipped["exempt"] += 1
-            elif sum(row.wasted_gpu_hours for row in counted) < config.digest_floor_gpu_hours:
+            elif sum(r.recoverable_gpu_hours for r in counted) < config.digest_floor_gpu_hours:
                 self.skipped["under the floor"] += 1
             else:
                 accounts = tuple(str(row.keys["account"] or "") for row in counted)

@@ -129,7 +129,8 @@ def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
 
 
 def _worst_first(line: RunLine) -> tuple[float, float]:
-    return -round(line.wasted_gpu_hours, 3), 1.0 if line.efficiency is None else line.efficiency
+    efficiency = 1.0 if line.efficiency is None else line.efficiency
+    return -round(line.recoverable_gpu_hours, 3), efficiency
 
 
 def _recurring(context: Context, keys: list[int]) -> list[Recurring]:

@@ -1,5 +1,6 @@
 """The overview of a period, for a user, an account or the whole cluster."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any
@@ -8,9 +9,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from jobgpu import JobgpuError
-from jobgpu.analysis.findings import RULES
+from jobgpu.analysis.findings import wording_of
+from jobgpu.analysis.findings.hardware import faults_of
 from jobgpu.analysis.overview import (
     BestChange,
+    CardFault,
+    CardTrouble,
     FindingTotal,
     JobGroup,
     Overview,
@@ -22,7 +26,7 @@ from jobgpu.analysis.trend import bounds_of, earlier_periods, step_for, steps_of
 from jobgpu.analysis.usage import Key, UsageRequest, UsageRow
 from jobgpu.model.selection import Selection
 from jobgpu.model.times import LATEST
-from jobgpu.model.units import moment
+from jobgpu.model.units import iso_time, moment
 from jobgpu.queries.query import Context, Query
 from jobgpu.queries.usage import RENEWING, total_of, usage_query
 from jobgpu.store.assessor import assessor
@@ -32,6 +36,7 @@ from jobgpu.store.runs.rows import load_run
 from jobgpu.store.totals.periods import covered_time, totals_zone
 
 MAX_CARDS = 100
+_FAULTS_A_CARD = 3
 
 
 class OverviewRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -66,18 +71,25 @@ def overview_of(context: Context, request: OverviewRequest) -> Overview:
     findings = [(_cause(context, row), row["run"]) for row in runs.findings()]
     causes = {cause: key for cause, key in findings if cause.waste}
     wasteful = {cause.id for cause in causes}
+    divided = {cause: key for cause, key in causes.items() if cause.id != "starved"}
+    if "starved" in wasteful:
+        divided |= {
+            _cause(context, r): r["run"] for r in runs.findings(by_cause=True) if r["waste"]
+        }
+    divided = dict(sorted(divided.items(), key=lambda item: -item[0].gpu_hours_at_stake))
     overview = replace(
         overview,
         earlier=_earlier(context, selection, request.earlier),
         causes=tuple(causes),
+        by_cause=tuple(divided),
         remarks=tuple(cause for cause, _ in findings if cause.id not in wasteful),
-        best_change=_best_change(context, causes),
+        best_change=_best_change(context, divided),
         jobs=tuple(_job_group(context, row) for row in runs.wasteful_groups(request.rows)),
     )
     if request.steps:
         overview = _with_steps(context, overview)
     if overview.scope != "user":
-        users = _usage(context, selection, "user", sort="wasted_gpu_hours")
+        users = _usage(context, selection, "user", sort="recoverable_gpu_hours")
         overview = replace(overview, users=tuple(users[: request.rows]), user_count=len(users))
     if overview.scope == "cluster":
         overview = _with_cluster(context, overview, runs, request.rows)
@@ -154,22 +166,38 @@ def _with_cluster(context: Context, overview: Overview, runs: PeriodRuns, rows: 
     return replace(
         overview,
         name=", ".join(sorted({str(row.keys["cluster"]) for row in devices})) or overview.name,
-        accounts=tuple(_usage(context, selection, "account", sort="wasted_gpu_hours")[:rows]),
+        accounts=tuple(_usage(context, selection, "account", sort="recoverable_gpu_hours")[:rows]),
         smaller=tuple(runs.smaller_demand()),
-        cards=tuple(cards[:MAX_CARDS]),
+        cards=tuple(_with_faults(context, runs, cards[:MAX_CARDS])),
         notes=notes,
     )
 
 
-def _wording(finding: str) -> tuple[str, str]:
-    """A finding's title and advice, or its id where it is stored but its rule has gone."""
-    rule = RULES.get(finding)
-    return (rule.title, rule.advice) if rule else (finding, "")
+def _with_faults(
+    context: Context, runs: PeriodRuns, cards: list[CardTrouble]
+) -> Iterator[CardTrouble]:
+    """Gives each card its latest faults. MIG jobs that saw the same one list it once."""
+    found = defaultdict[object, dict[tuple[str, str], CardFault]](dict)
+    keys = runs.with_faulty_cards() if any(c.xids or c.ecc_uncorrected for c in cards) else []
+    for run in (load_run(context.db, key) for key in keys):
+        for record, summary in ((r, each) for r in run.records for each in r.summaries):
+            device = summary.device
+            for fault in faults_of(summary):
+                time = iso_time(record.end if fault.at_s is None else record.start + fault.at_s)
+                seen = CardFault(what=fault.what, xid=fault.xid, time=time or "", job=run.label)
+                minute = seen.time[: len("2026-01-01T00:00")]
+                for name in (device.uuid, (run.cluster, record.node, device.minor)):
+                    found[name].setdefault((minute, seen.what), seen)
+    for card in cards:
+        place = (card.cluster, card.node, card.minor)
+        faults = found[card.uuid if card.minor is None else place].values()
+        latest = sorted(faults, key=lambda fault: fault.time, reverse=True)
+        yield replace(card, faults=tuple(latest[:_FAULTS_A_CARD]))
 
 
 def _cause(context: Context, row: dict[str, Any]) -> FindingTotal:
     example = load_run(context.db, row["run"], records=False)
-    title, advice = _wording(row["finding"])
+    title, advice = wording_of(row["finding"], row["cause"])
     return FindingTotal(
         id=row["finding"],
         title=title,
@@ -181,6 +209,7 @@ def _cause(context: Context, row: dict[str, Any]) -> FindingTotal:
         gpu_hours_at_stake=row["hours"],
         example_job=example.label,
         example_name=example.name,
+        cause=row["cause"],
     )
 
 
@@ -193,7 +222,8 @@ def _best_change(context: Context, causes: dict[FindingTotal, int]) -> BestChang
 
 
 def _job_group(context: Context, row: dict[str, Any]) -> JobGroup:
-    worst = load_run(context.db, row["run"], records=False)
+    judged = assessor(context.db, context.config)(load_run(context.db, row["run"]))
+    worst = judged.run
     array = bool(row["one_array"]) and row["jobs"] > 1
     return JobGroup(
         user=row["user"],
@@ -204,8 +234,10 @@ def _job_group(context: Context, row: dict[str, Any]) -> JobGroup:
         gpu_hours=row["gpu_hours"],
         wasted_gpu_hours=row["wasted"],
         wasted_ratio=min(1.0, row["wasted"] / row["measured"]),
+        recoverable_gpu_hours=row["recoverable"],
+        recoverable_ratio=min(1.0, row["recoverable"] / row["measured"]),
         finding=row["finding"],
-        title=_wording(row["finding"])[0] if row["finding"] else None,
+        title=judged.verdict.headline.removesuffix("."),
     )
 
 

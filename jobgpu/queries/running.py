@@ -67,6 +67,7 @@ class LiveJob(Struct, frozen=True, kw_only=True):
     gpu_hours: float
     idle_gpu_hours: float
     wasted_gpu_hours: float
+    recoverable_gpu_hours: float
     efficiency: float | None
     efficiency_basis: Basis | None
     finding: str | None
@@ -86,7 +87,7 @@ class Running(Struct, frozen=True, kw_only=True):
 
 
 _ORDERS: dict[Order, Callable[[Assessment], tuple[float | str, ...]]] = {
-    "wasted": lambda job: (-job.figures.wasted_gpu_hours,),
+    "wasted": lambda job: (-job.figures.recoverable_gpu_hours,),
     "start": lambda job: (job.run.start,),
     "user": lambda job: (job.run.user or "", job.run.start),
 }
@@ -121,6 +122,7 @@ def _live_job(job: Assessment, context: Context) -> LiveJob:
         gpu_hours=figures.gpu_hours,
         idle_gpu_hours=figures.idle_gpu_hours,
         wasted_gpu_hours=figures.wasted_gpu_hours,
+        recoverable_gpu_hours=figures.recoverable_gpu_hours,
         efficiency=figures.efficiency,
         efficiency_basis=figures.efficiency_basis,
         finding=finding.id if finding else None,

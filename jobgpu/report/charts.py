@@ -11,9 +11,9 @@ from typing import get_args
 
 from msgspec import Struct
 
+from jobgpu.analysis.findings import headline_of
 from jobgpu.analysis.history import Of, Points, history, main_metric
 from jobgpu.analysis.names import device_name
-from jobgpu.analysis.verdict import headline_of
 from jobgpu.model import units
 from jobgpu.model.assessment import Assessment
 from jobgpu.model.units import GIB

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jobgpu.analysis.findings import title_of
+from jobgpu.analysis.findings import headline_of, title_of
 from jobgpu.analysis.findings.explain import Explanation
 from jobgpu.analysis.findings.rule import spelt
-from jobgpu.analysis.verdict import headline_of
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, Finding
 from jobgpu.queries.groups import Group

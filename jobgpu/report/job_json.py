@@ -111,6 +111,7 @@ def group_json(group: Group) -> dict[str, Any]:
                     "state": line.run.state,
                     "gpu_hours": line.gpu_hours,
                     "wasted_gpu_hours": line.wasted_gpu_hours,
+                    "recoverable_gpu_hours": line.recoverable_gpu_hours,
                     "efficiency": line.efficiency,
                     "efficiency_basis": line.efficiency_basis,
                 }

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from jobgpu import JobgpuError
-from jobgpu.analysis.overview import Overview, Period, wasted_ratio
+from jobgpu.analysis.overview import Overview, Period, recoverable_ratio, wasted_ratio
 from jobgpu.analysis.usage import UsageRow, figure_columns
 from jobgpu.config import Config
 from jobgpu.model.breakdown import PARTS, Breakdown
@@ -42,6 +42,7 @@ def overview_values(overview: Overview, config: Config) -> dict[str, Any]:
         "overview": overview,
         "words": overview_words,
         "wasted_ratio": wasted_ratio,
+        "recoverable_ratio": recoverable_ratio,
         "periods": [*reversed(overview.earlier), this],
         "step_hours": step_hours,
         "chart_top": _round_top(max(step_hours, default=0.0)),
@@ -84,6 +85,7 @@ def overview_json(overview: Overview) -> Json:
         "best_change": best
         and {**msgspec.to_builtins(best.cause), "example": msgspec.to_builtins(best.example)},
         "findings": msgspec.to_builtins([*overview.causes, *overview.remarks]),
+        "causes": msgspec.to_builtins(list(overview.by_cause)),
         "wasteful_jobs": msgspec.to_builtins(list(overview.jobs)),
         "users": [row.keys | _figures(row) for row in overview.users],
         "accounts": [row.keys | _figures(row) for row in overview.accounts],
@@ -108,7 +110,8 @@ def _figures(usage: UsageRow | None) -> Json:
     else:
         figures = {name: None if name in _UNKNOWN_WITH_NO_JOBS else 0 for name in names}
     breakdown = msgspec.to_builtins(usage.breakdown if usage else Breakdown())
-    return figures | {"wasted_ratio": wasted_ratio(usage), "breakdown": breakdown}
+    ratios = {"wasted_ratio": wasted_ratio(usage), "recoverable_ratio": recoverable_ratio(usage)}
+    return figures | ratios | {"breakdown": breakdown}
 
 
 _LONGEST_NAME = 120

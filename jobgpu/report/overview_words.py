@@ -1,6 +1,7 @@
 """The sentences of a summary, which all its formats share."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgpu.analysis.overview import CardTrouble, FindingTotal, JobGroup, Overview
@@ -10,8 +11,6 @@ from jobgpu.model.times import day_of
 from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
 
 _NEARLY_ALL = 0.99
-_MUCH_UNDERUSED = 0.25
-"""The share of unused cores that is worth a sentence. Healthy training leaves about a fifth."""
 
 
 def title(overview: Overview) -> str:
@@ -62,7 +61,7 @@ def period_options(overview: Overview) -> str:
 
 
 def headline(overview: Overview) -> str:
-    """The opening sentences: how many GPU-hours the jobs had, and how many they wasted."""
+    """The opening sentences: how many GPU-hours the jobs had, and how many are recoverable."""
     total = overview.total
     if total is None:
         return "No GPU jobs were found in this period."
@@ -70,27 +69,27 @@ def headline(overview: Overview) -> str:
     had = f"{plural(total.jobs, 'job')}{users} had {number(total.gpu_hours)} GPU-hours"
     if overview.wasted_ratio is None:
         return f"{had}. None of that time was measured."
-    wasted = f"{number(total.wasted_gpu_hours)} ({percent(overview.wasted_ratio)})"
-    if (total.coverage or 0.0) >= _NEARLY_ALL:
-        sentence = f"{had}, and wasted {wasted} on idle GPUs."
-    else:
-        measured = number(total.breakdown.measured)
-        sentence = f"{had}. Of the {measured} measured, they wasted {wasted} on idle GPUs."
-    underused = total.breakdown.underused / total.breakdown.measured
-    if underused >= _MUCH_UNDERUSED:
-        sentence += f" Another {percent(underused)} went to cores left unused on busy GPUs."
-    return sentence
+    lost = f"{number(total.recoverable_gpu_hours)} ({percent(overview.recoverable_ratio)})"
+    whole = (total.coverage or 0.0) >= _NEARLY_ALL
+    of = "those" if whole else f"the {number(total.breakdown.measured)} measured"
+    unused = total.recoverable_gpu_hours - total.wasted_gpu_hours
+    if unused < (1 - _NEARLY_ALL) * total.breakdown.measured:
+        return f"{had}. Of {of}, {lost} are recoverable, from idle GPUs."
+    return (
+        f"{had}. Of {of}, {lost} are recoverable: {number(total.wasted_gpu_hours)} from idle "
+        f"GPUs, and {number(unused)} from busy ones that left their SMs unused."
+    )
 
 
 def trend_sentence(overview: Overview) -> str | None:
-    """Compares the wasted share with that of the period before, if there is enough to tell."""
+    """Compares the recoverable share with that of the period before, if it can."""
     if overview.change is None or overview.previous is None:
         return None
-    before = percent(overview.previous.wasted_ratio)
+    before = percent(overview.previous.recoverable_ratio)
     return {
-        "better": f"The wasted share is down from {before} in the period before.",
-        "same": f"The wasted share was much the same in the period before: {before}.",
-        "worse": f"The wasted share is up from {before} in the period before.",
+        "better": f"The recoverable share is down from {before} in the period before.",
+        "same": f"The recoverable share was much the same in the period before: {before}.",
+        "worse": f"The recoverable share is up from {before} in the period before.",
     }[overview.change]
 
 
@@ -126,7 +125,7 @@ def notes(overview: Overview) -> Iterator[str]:
     total = overview.total
     if total and (forgiven := total.idle_gpu_hours - total.wasted_gpu_hours) >= 0.05:
         yield (
-            f"{number(forgiven)} idle GPU-hours do not count as wasted: an admin excused them, "
+            f"{number(forgiven)} idle GPU-hours do not count: an admin excused them, "
             "or the hardware or its readings were at fault."
         )
     if total and total.unmeasured_gpu_hours > (1 - _NEARLY_ALL) * total.gpu_hours:
@@ -171,3 +170,10 @@ def card_trouble(card: CardTrouble) -> str:
         hours = number(card.throttled_hours)
         troubles.append(f"throttled for {hours} h, {percent(card.throttled_ratio)} of its use")
     return ", ".join(troubles)
+
+
+def card_faults(card: CardTrouble, time_zone: str) -> Iterator[str]:
+    """Yields a line for each of a card's latest faults: when, in which job, and what."""
+    for fault in card.faults:
+        time = datetime.fromisoformat(fault.time).astimezone(ZoneInfo(time_zone))
+        yield f"{time:%Y-%m-%d %H:%M}, job {fault.job}: {fault.what}"

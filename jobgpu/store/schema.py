@@ -29,8 +29,10 @@ def _first_tables(db: Database) -> None:
 
 
 @MIGRATIONS(name="2")
-def _say_what_made_each_row(db: Database) -> None:
+def _basis_and_causes(db: Database) -> None:
     db.table("run_figures").add_column("basis", int, not_null_default=0)
+    db.table("run_figures").add_column("blamed_gpu_hours", float, not_null_default=0)
+    db.table("run_findings").add_column("cause", str)
 
 
 def migrate(db: Database) -> None:

@@ -46,7 +46,8 @@ CREATE VIEW jobs AS SELECT
         SELECT group_concat(finding, ' ') FROM (
             SELECT finding FROM run_findings WHERE run = runs.id ORDER BY gpu_hours_at_stake DESC
         )
-    ) AS finding_ids
+    ) AS finding_ids,
+    wasted_gpu_hours + blamed_gpu_hours AS recoverable_gpu_hours
 FROM run_figures JOIN runs ON id = run;
 
 CREATE VIEW devices AS SELECT
@@ -56,7 +57,7 @@ CREATE VIEW devices AS SELECT
     $device_measures
 FROM device_figures;
 
-CREATE VIEW findings AS SELECT run, finding, severity, gpu_hours_at_stake, users_fault
+CREATE VIEW findings AS SELECT run, finding, severity, gpu_hours_at_stake, users_fault, cause
 FROM run_findings;
 
 CREATE VIEW daily_usage AS SELECT

@@ -109,7 +109,7 @@ def test_a_card_that_is_full_by_design_is_no_next_step(programs):
 def test_pauses_of_any_length_are_counted_and_get_their_cause(pause, work_s, pause_s, count):
     cycle = [(work_s, "llm_training"), (pause_s, pause)]
     assessment = judged(played((20, "llm_training:start"), *cycle * count, cycle[0]))
-    [finding] = assessment.findings
+    [finding] = [each for each in assessment.findings if each.gpu_hours_at_stake]
     assert (finding.id, finding.cause) == ("starved", PAUSES[pause])
     assert finding.gpu_hours_at_stake == approx(count * pause_s / HOUR, rel=0.1)
     [pauses] = [phase for phase in assessment.phases if phase.kind == "pause"]
@@ -250,7 +250,7 @@ def test_a_notebook_under_sbatch_is_a_session(facts):
     )
     summary = replace(summary, programs=facts.pop("programs", ()))
     verdict = judged(summary, state="TIMEOUT", **facts).verdict
-    assert verdict.tone == "warning" and "interactive session" in verdict.next_step
+    assert verdict.tone == "info" and "interactive session" in verdict.next_step
 
 
 @pytest.mark.parametrize(

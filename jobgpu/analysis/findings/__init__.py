@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from jobgpu.analysis.findings.case import Case
 from jobgpu.analysis.findings.judge import SEVERITIES, trials
+from jobgpu.analysis.findings.remedies import IN_BRIEF
 from jobgpu.analysis.findings.rule import RULES as RULES
 from jobgpu.config.findings import FindingsConfig
-from jobgpu.model.assessment import Finding
+from jobgpu.model.assessment import Cause, Finding
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
@@ -21,9 +22,25 @@ def findings_of(case: Case) -> tuple[Finding, ...]:
     return tuple(found)
 
 
+def wording_of(finding_id: str, cause: Cause | None = None) -> tuple[str, str]:
+    """A finding's title and its general advice. Those of a waiting GPU go by the cause.
+
+    A newer collector may know findings that this release does not, which get their ids.
+    """
+    if finding_id == "starved" and cause:
+        return IN_BRIEF[cause]
+    known = RULES.get(finding_id)
+    return (known.title, known.advice) if known else (finding_id, "")
+
+
 def title_of(finding_id: str) -> str:
-    """A newer collector may know findings that this release does not."""
-    return RULES[finding_id].title if finding_id in RULES else finding_id
+    """What any finding with this id says, in a few words."""
+    return wording_of(finding_id)[0]
+
+
+def headline_of(finding: Finding) -> str:
+    """What one finding says, in a few words."""
+    return wording_of(finding.id, finding.cause)[0]
 
 
 def unknown_settings(settings: FindingsConfig) -> Iterator[str]:

@@ -11,16 +11,21 @@ from jobgpu.model.units import percent, plural
 
 
 class Fault(Struct, frozen=True):
+    """Something that went wrong with a card."""
+
     what: str
     serious: bool
+    xid: int | None = None
+    at_s: float | None = None
+    """After the record's start, where it is known."""
 
 
 def faults_of(summary: Summary) -> list[Fault]:
     """What a device reported that points to the card, and not to the job."""
     faults = [
-        Fault(incident.message.rstrip("."), incident.serious)
-        for incident in summary.incidents
-        if incident.is_fault
+        Fault(i.message.rstrip("."), i.serious, i.code if i.kind == "xid" else None, i.at_s)
+        for i in summary.incidents
+        if i.is_fault
     ]
     if errors := round(summary.counters.get("ecc_uncorrected", 0)):
         faults.append(Fault(plural(errors, "uncorrected memory error"), True))

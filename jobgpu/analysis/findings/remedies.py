@@ -9,16 +9,41 @@ from jobgpu.analysis.findings.case import Case
 from jobgpu.analysis.findings.causes import Wait
 from jobgpu.model.assessment import Cause
 
-HEADLINES: dict[Cause, str] = {
-    "one_thread": "The GPU waited for one CPU thread",
-    "workers": "The GPU waited for its data-loading workers",
-    "cores": "The GPU waited because the job had too few CPU cores",
-    "cpu_work": "The GPU waited while the job computed on its CPUs",
-    "reading": "The GPU waited for data to be read",
-    "writing": "The GPU waited while the job wrote files",
-    "outside": "The GPU waited for something outside the job",
-    "unknown": "The GPU kept waiting, and the readings do not show why",
+IN_BRIEF: dict[Cause, tuple[str, str]] = {
+    "one_thread": (
+        "The GPU waited for one CPU thread",
+        "Give the GPU more work in each step, and move CPU work off the thread that drives it.",
+    ),
+    "workers": (
+        "The GPU waited for its data-loading workers",
+        "Use more data-loading workers, or do less for each sample.",
+    ),
+    "cores": (
+        "The GPU waited because the job had too few CPU cores",
+        "Give the program more CPU cores for each GPU.",
+    ),
+    "cpu_work": (
+        "The GPU waited while the job computed on its CPUs",
+        "Overlap the CPU work with the GPU's, or run it as a job without GPUs.",
+    ),
+    "reading": (
+        "The GPU waited for data to be read",
+        "Copy the data to the node first, and pack small files into large ones.",
+    ),
+    "writing": (
+        "The GPU waited while the job wrote files",
+        "Save checkpoints less often, or write them in the background.",
+    ),
+    "outside": (
+        "The GPU waited for something outside the job",
+        "Hold a GPU only while there is work for it.",
+    ),
+    "unknown": (
+        "The GPU kept waiting, and the readings do not show why",
+        "Watch the job's threads with top while the GPU waits, to tell the causes apart.",
+    ),
 }
+"""A headline, and one general sentence of advice for summaries of many jobs."""
 _FULL_KERNELS = 0.7
 _LOADING_MIB_S = 5.0
 _CORES_ALL_USED = 0.8

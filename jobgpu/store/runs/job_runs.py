@@ -32,6 +32,7 @@ class RunLine(Struct, frozen=True):
     wasted_gpu_hours: float
     efficiency: float | None
     efficiency_basis: Basis | None
+    recoverable_gpu_hours: float
 
 
 class Flags(Struct, frozen=True):
@@ -46,16 +47,17 @@ class Flags(Struct, frozen=True):
 def lines_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[RunLine]:
     """Lists the visible runs that go by a job id, newest first."""
     rows = db.execute(
-        f"""SELECT id, gpu_hours, wasted_gpu_hours, efficiency, efficiency_basis,
+        f"""SELECT id, gpu_hours, wasted_gpu_hours, blamed_gpu_hours, efficiency, efficiency_basis,
                    {", ".join(f"runs.{name}" for name in _FACTS)}
             FROM runs LEFT JOIN run_figures ON run = id
             WHERE id IN {_KEYS} ORDER BY runs.start DESC, id DESC""",
         [json.dumps(keys_of_job(db, viewer, job, selection))],
     )
     lines = []
-    for key, hours, wasted, efficiency, basis, *facts in rows:
+    for key, hours, wasted, blamed, efficiency, basis, *facts in rows:
         run = Run(**dict(zip(_FACTS, facts, strict=True)))
-        lines.append(RunLine(key, run, hours or 0.0, wasted or 0.0, efficiency, basis))
+        recoverable = (wasted or 0.0) + (blamed or 0.0)
+        lines.append(RunLine(key, run, hours or 0.0, wasted or 0.0, efficiency, basis, recoverable))
     return lines
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from jobgpu.analysis.measures import BY_NAME
 from jobgpu.model.selection import Selection, Viewer
 from jobgpu.store.database import Database, read_mark
 from jobgpu.store.select import Condition, marks_for, visible
@@ -16,6 +17,7 @@ Sort = Literal[
     "gpu_hours",
     "idle_gpu_hours",
     "wasted_gpu_hours",
+    "recoverable_gpu_hours",
     "unmeasured_gpu_hours",
     "gpu_util",
     "sm_active",
@@ -75,6 +77,7 @@ class ListedRun(Struct, frozen=True):
     simulated: bool
     finding_ids: str | None
     """The ids of its findings with spaces between, the one with most hours at stake first."""
+    recoverable_gpu_hours: float | None = None
 
 
 class RunList(Struct, frozen=True):
@@ -94,7 +97,8 @@ def list_runs(db: Database, viewer: Viewer, request: ListRequest) -> RunList:
     """Reads one page of the runs that the viewer may see and the request selects."""
     order, before = ("ASC", ">") if request.reverse else ("DESC", "<")
     # An unknown figure ranks beyond every real one, so that it comes last in either order.
-    rank = f"coalesce(r.{request.sort}, {1e300 if request.reverse else -1})"
+    figure = BY_NAME[request.sort].sql if request.sort == "recoverable_gpu_hours" else request.sort
+    rank = f"coalesce({figure}, {1e300 if request.reverse else -1})"
     if request.sort == "end":
         rank = "r.until"
     where, values = _condition(db, viewer, request)

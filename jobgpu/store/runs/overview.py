@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jobgpu.analysis.findings.case import MUCH_LOST
 from jobgpu.analysis.overview import SmallerDemand
 from jobgpu.model.selection import Selection, Viewer
 from jobgpu.store.database import Database, read_mark
@@ -10,8 +11,9 @@ from jobgpu.store.totals.posting import LONGEST_RUN, PRUNED_UNTIL
 
 _WASTE = "(f.users_fault AND f.severity != 'info' AND f.gpu_hours_at_stake > 0)"
 _MEASURED = "(gpu_hours - unmeasured_gpu_hours)"
-_NOTABLE_WASTE = 0.1
-"""The share that a group must waste to be listed, or its worst run must if it has a finding."""
+_RECOVERABLE = "(wasted_gpu_hours + blamed_gpu_hours)"
+_MUCH_LOST = f"({_RECOVERABLE} >= {MUCH_LOST} * {_MEASURED})"
+_FAULTY_RUNS = 1000
 
 _MEMORY_HEADROOM = 1.2
 _LEAST_COVERAGE = 0.8
@@ -37,40 +39,56 @@ class PeriodRuns:
         until: float = read_mark(self._db, PRUNED_UNTIL) or 0.0
         return until if until > self._since else None
 
-    def findings(self) -> list[dict[str, Any]]:
-        """Sums up each finding in a row, and in another for the runs where it is not waste."""
+    def findings(self, *, by_cause: bool = False) -> list[dict[str, Any]]:
+        """Sums up each finding in a row, and in another for the runs where it is not waste.
+
+        `by_cause` gives only `starved`, with a row for each of its causes.
+        """
+        cause, only = ("cause", "finding = 'starved'") if by_cause else ("NULL", "1")
         # Beside a lone max(), SQLite takes a bare column from the row that has the maximum.
         return self._query(
-            f"""SELECT finding, {_WASTE} AS waste, users_fault, count(*) AS jobs,
+            f"""SELECT finding, {_WASTE} AS waste, {cause} AS cause, users_fault, count(*) AS jobs,
                        count(DISTINCT user) AS users, total(gpu_hours_at_stake * fraction) AS hours,
                        max(gpu_hours_at_stake * fraction), run
                 FROM chosen CROSS JOIN run_findings f USING (run)
-                WHERE NOT users_fault OR excused_fraction = 0 OR gpu_hours_at_stake > 0
-                GROUP BY 1, 2 ORDER BY hours DESC, jobs DESC, finding"""
+                WHERE {only} AND (NOT users_fault OR excused_fraction = 0 OR gpu_hours_at_stake > 0)
+                GROUP BY 1, 2, 3 ORDER BY hours DESC, jobs DESC, finding"""
         )
 
     def wasteful_groups(self, limit: int) -> list[dict[str, Any]]:
-        """Lists the groups of runs that wasted most.
+        """Lists the groups of runs with most recoverable hours.
 
-        Runs go together by their user and name, or with no name by their array.
+        Runs go together by their user and name, or with no name by their array. The run that stands
+        for a group has itself lost much, so that its own report never says that all is well.
         """
         return self._query(
             f"""SELECT c.user, name, count(*) AS jobs, total(gpu_hours * fraction) AS gpu_hours,
                        total(wasted_gpu_hours * fraction) AS wasted,
+                       total({_RECOVERABLE} * fraction) AS recoverable,
                        total({_MEASURED} * fraction) AS measured,
                        count(DISTINCT array_job_id) = 1 AND count(array_job_id) = count(*)
                            AS one_array,
-                       max(wasted_gpu_hours * fraction), run,
-                       wasted_gpu_hours / {_MEASURED} AS worst_ratio,
+                       max({_RECOVERABLE} * fraction * {_MUCH_LOST}) AS worst, run,
                        (SELECT finding FROM run_findings f WHERE f.run = c.run AND {_WASTE}
                         ORDER BY gpu_hours_at_stake DESC LIMIT 1) AS finding
                 FROM chosen c CROSS JOIN runs ON runs.id = c.run
                 GROUP BY c.cluster, c.user, coalesce(name, array_job_id, job_id)
-                HAVING wasted >= 0.005 AND (wasted >= {_NOTABLE_WASTE} * measured
-                    OR (worst_ratio >= {_NOTABLE_WASTE} AND finding IS NOT NULL))
-                ORDER BY wasted DESC, run LIMIT ?""",
+                HAVING recoverable >= 0.005 AND worst > 0
+                   AND (recoverable >= {MUCH_LOST} * measured OR finding IS NOT NULL)
+                ORDER BY recoverable DESC, run LIMIT ?""",
             limit,
         )
+
+    def with_faulty_cards(self) -> list[int]:
+        """The keys of the latest runs in which a card had an Xid or a memory error."""
+        rows = self._query(
+            """SELECT run FROM chosen WHERE EXISTS (
+                   SELECT 1 FROM device_figures d
+                   WHERE d.run = chosen.run AND xids + ecc_uncorrected > 0)
+               ORDER BY until DESC LIMIT ?""",
+            _FAULTY_RUNS,
+        )
+        return [row["run"] for row in rows]
 
     def smaller_demand(self) -> list[SmallerDemand]:
         """Counts the jobs on one whole card that would have fitted an eighth, a quarter or a half.

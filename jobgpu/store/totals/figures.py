@@ -13,7 +13,7 @@ from jobgpu.store.totals.counting import DEVICE_KEYS, KIND_BITS, RUN_KEYS, first
 TABLES = ("run_figures", "run_findings", "device_figures", "kind_figures")
 _RUN_FIGURES = (
     *("gpu_hours", "idle_gpu_hours", "wasted_gpu_hours", "gpu_util", "sm_active"),
-    *("efficiency", "efficiency_basis", "estimated", "suspect"),
+    *("efficiency", "efficiency_basis", "estimated", "suspect", "blamed_gpu_hours"),
 )
 _STORED = [(measure.name, measure.of) for measure in MEASURES if measure.of]
 
@@ -67,7 +67,7 @@ def _run_row(key: int, assessment: Assessment) -> dict[str, Any]:
 
 def _finding_rows(key: int, assessment: Assessment) -> Iterator[dict[str, Any]]:
     for finding in assessment.findings:
-        named = ("severity", "gpu_hours_at_stake", "users_fault")
+        named = ("severity", "gpu_hours_at_stake", "users_fault", "cause")
         yield {"run": key, "finding": finding.id} | {name: getattr(finding, name) for name in named}
 
 
