@@ -7,7 +7,7 @@ _MOST_BYTES = 4 << 20
 # Each is looked for in the program's name and its first three arguments.
 _COMMANDS = {
     "notebook": rb"jupyter[-\0](lab|notebook|server)\b|jupyterhub-singleuser|-m\0jupyterlab\b",
-    "vllm": rb"(^|[/\0])(vllm([.\0]|$)|VLLM::)",
+    "vllm": rb"^([^\0]*python[^\0]*\0)?([^\0]*/)?vllm\0|\0-m\0vllm[.\0]|^VLLM::",
     "gromacs": rb"^([^\0]*/)?gmx(_mpi)?(_d)?\0",
     "namd": rb"^([^\0]*/)?namd[23]\0",
     "lammps": rb"^([^\0]*/)?lmp(_\w+)?\0",

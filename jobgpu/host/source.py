@@ -13,18 +13,22 @@ from jobgpu.host.sampler import Sampler
 from jobgpu.model.host import HostReading
 from jobgpu.scheduler.processes import PROC
 
-_MOST_CORES = 0.004
-"""What reading one job may take. A job with hundreds of processes is read less often."""
-_MOST_CORES_FOR_CENSUS = 0.0005
-_LONGEST_REST_S = 30.0
+_MOST_CORES = 0.003
+"""What reading one job may take in the long run. One with hundreds of processes is read in spells."""
+_SAVED_UP_S = 60.0
+_SHORTEST_REST_S, _LONGEST_REST_S = 10.0, 25.0
+"""A rest earns several polls in a row, since only a short window fits one state of the GPU."""
+_RECOUNT_S = 30.0
 _LOOKS_AT_ONCE = 4
+_FIRST_LOOKS_APART_S = 5.0
 
 
 class Ask(Struct, frozen=True, kw_only=True):
     """What the agent wants to know of one job."""
 
     target: Target
-    gpu_pids: tuple[int, ...] = ()
+    gpu_pids: tuple[int, ...] | None = ()
+    """None where the driver cannot list a device's processes."""
     figures: bool = True
     labels: bool = True
 
@@ -32,11 +36,26 @@ class Ask(Struct, frozen=True, kw_only=True):
 class _Job:
     def __init__(self, proc: Path) -> None:
         self.sampler = Sampler(proc)
+        self.pids: set[int] = set()
         self.cgroup: Path | None = None
-        self.counted_at: bytes | None = None
-        self.census_due_s = self.due_s = 0.0
-        self.looks: dict[int, tuple[float, float]] = {}
-        """For each process, when to look at its kind of program again, and the wait before that."""
+        self.last_pids: tuple[bytes | None, ...] = (None, None)
+        """The node's newest process at each of the last two polls."""
+        self.recount_s = self.due_s = 0.0
+        self.paid_until_s: float | None = None
+        self.labels: set[str] = set()
+        self.looks: dict[tuple[int, bool], tuple[float, float]] = {}
+        """By process and whether it is on a GPU: when to look at it, and the wait after that."""
+
+    def pay(self, cpu_s: float, now_s: float) -> None:
+        """Rests once the polls have taken more than their share of a core. The first is free."""
+        earliest_s = now_s - _SAVED_UP_S
+        if self.paid_until_s is None:
+            self.paid_until_s = earliest_s
+            return
+        self.paid_until_s = max(self.paid_until_s, earliest_s) + cpu_s / _MOST_CORES
+        if self.paid_until_s > now_s:
+            self.due_s = min(self.paid_until_s + _SHORTEST_REST_S, now_s + _LONGEST_REST_S)
+            self.paid_until_s = min(self.paid_until_s, self.due_s)
 
 
 class HostSource:
@@ -47,54 +66,60 @@ class HostSource:
         proc: Path = PROC,
         cgroups: Path = CGROUPS,
         clock: Callable[[], float] = time.monotonic,
+        cpu_clock: Callable[[], float] = time.process_time,
     ) -> None:
-        self._proc, self._clock = proc, clock
+        self._proc, self._clock, self._cpu_clock = proc, clock, cpu_clock
         self._census = Census(proc, cgroups)
         self._jobs: dict[str, _Job] = {}
 
-    def read(self, asks: dict[str, Ask], alive: Collection[str]) -> dict[str, HostReading]:
-        """By run. One that was read too lately is left out, and any not `alive` is forgotten."""
+    def read(
+        self,
+        asks: dict[str, Ask],
+        alive: Collection[str],
+        announce: Callable[[str], None] = lambda run: None,
+    ) -> dict[str, HostReading]:
+        """By run. One that is resting is left out, and any not `alive` is forgotten.
+
+        Each run is announced before it is read, so that it is known which one blocked.
+        """
         self._jobs = {run: self._jobs.get(run) or _Job(self._proc) for run in alive}
-        readings = {}
+        readings, now_s, last_pid = {}, self._clock(), self._census.last_pid()
         for run, ask in asks.items():
-            job, now_s = self._jobs[run], self._clock()
-            if now_s >= job.due_s:
-                self._count(job, ask.target, now_s)
-                before_s = time.process_time()
-                values = job.sampler.read(self._clock(), ask.gpu_pids)
-                job.due_s = now_s + _rest_s(before_s, _MOST_CORES)
-                labels = self._labels(job, now_s) if ask.labels else ()
-                readings[run] = HostReading(values if ask.figures else {}, tuple(labels))
+            job = self._jobs[run]
+            if now_s < job.due_s:
+                continue
+            announce(run)
+            before_s = self._cpu_clock()
+            self._count(job, ask.target, last_pid, now_s)
+            values = job.sampler.read(self._clock(), job.pids, ask.gpu_pids) if ask.figures else {}
+            if ask.labels:
+                self._label(job, ask.gpu_pids, now_s)
+            readings[run] = HostReading(values, tuple(job.labels))
+            job.pay(self._cpu_clock() - before_s, now_s)
         return readings
 
-    def _count(self, job: _Job, target: Target, now_s: float) -> None:
-        """Finds the job's processes anew, if the node has had any new one."""
-        if now_s < job.census_due_s:
+    def _count(self, job: _Job, target: Target, last_pid: bytes | None, now_s: float) -> None:
+        """Finds the job's processes anew, unless the node has had no new one for two polls."""
+        unchanged = last_pid is not None and job.last_pids == (last_pid, last_pid)
+        job.last_pids = (job.last_pids[1], last_pid)
+        if unchanged and now_s < job.recount_s:
             return
-        last_pid = self._census.last_pid()
-        if last_pid == job.counted_at and job.sampler.pids:
-            return
-        before_s = time.process_time()
-        pids = in_cgroup(job.cgroup) if job.cgroup else []
+        pids = in_cgroup(job.cgroup) if job.cgroup else set()
         if not pids:
-            pids = self._census.search(target)
+            pids = self._census.search(target, job.pids, now_s)
             job.cgroup = None if target.root_pid else self._census.cgroup_of(pids)
-        job.sampler.pids, job.counted_at = set(pids), last_pid
-        job.census_due_s = now_s + min(5.0, _rest_s(before_s, _MOST_CORES_FOR_CENSUS))
+        job.pids, job.recount_s = pids, now_s + _RECOUNT_S
 
-    def _labels(self, job: _Job, now_s: float) -> set[str]:
+    def _label(self, job: _Job, gpu_pids: tuple[int, ...] | None, now_s: float) -> None:
         """A program loads its libraries late, so each is looked at again, ever more rarely."""
-        sampler, labels = job.sampler, set[str]()
-        job.looks = {pid: job.looks.get(pid, (0.0, 5.0)) for pid in sampler.pids}
-        due = [pid for pid, (due_s, _) in job.looks.items() if due_s <= now_s]
-        for pid in sorted(due, key=lambda pid: pid not in sampler.on_gpu)[:_LOOKS_AT_ONCE]:
-            wait_s = job.looks[pid][1]
-            job.looks[pid] = (now_s + wait_s, 3 * wait_s)
+        on_gpu = job.pids.intersection(gpu_pids or ()) or job.sampler.on_gpu
+        if not on_gpu and gpu_pids != ():
+            on_gpu = job.pids  # any may be the one that the driver knows by another number
+        keys = [(pid, pid in on_gpu) for pid in job.pids]
+        job.looks = {key: job.looks.get(key, (0.0, _FIRST_LOOKS_APART_S)) for key in keys}
+        due = [key for key, (due_s, _) in job.looks.items() if due_s <= now_s]
+        for key in sorted(due, key=lambda key: not key[1])[:_LOOKS_AT_ONCE]:
+            wait_s = job.looks[key][1]
+            job.looks[key] = (now_s + wait_s, 3 * wait_s)
             with suppress(OSError):
-                labels |= programs_of(self._proc / str(pid), on_gpu=pid in sampler.on_gpu)
-        return labels
-
-
-def _rest_s(before_s: float, most_cores: float) -> float:
-    """How long to wait after some work, so that it takes no more than its share of a core."""
-    return min(_LONGEST_REST_S, (time.process_time() - before_s) / most_cores)
+                job.labels |= programs_of(self._proc / str(key[0]), on_gpu=key[1])

@@ -1,6 +1,7 @@
 """The agent's side of host readings: when to ask for them, and never waiting long for an answer."""
 
 import logging
+import mmap
 import pickle
 import select
 import socket
@@ -17,12 +18,17 @@ from jobgpu.system.children import exit_status, fork, kill
 _ANSWER_WITHIN_S = 0.3
 _STUCK_AFTER_S = 10.0
 _MOST_STUCK_CHILDREN = 3
-_BUSY_FROM = 0.9
+_RETRY_S = 5.0
+_LEFT_ALONE_S = 300.0
 _ATTENTIVE_FOR_S = 30.0
-_BUSY_INTERVAL_S = 10.0
+"""After a GPU's level has changed, its job is read every second, to tell gaps from work."""
+_STEADY_INTERVAL_S = 5.0
+_BUSY_FROM = 0.9
+_BUSY_INTERVAL_S = 15.0
 """While its GPUs are busy, a job's host figures explain nothing, and only go into its chart."""
 _STANDS_FOR_S = 30.0
 _SAME_LEVEL = 0.2
+_NOTE_BYTES = 256
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +41,26 @@ class _Watched:
         self.level = 0.0
         self.levels: list[float] = []
         """Of each reading since."""
-        self.read_at_s = self.waited_at_s = now_s
+        self.read_at_s = self.changed_at_s = self.alone_until_s = now_s
         self.labels = True
 
+    def note(self, level: float, now_s: float) -> None:
+        if abs(level - self.level) > _SAME_LEVEL:
+            self.changed_at_s = now_s
+        self.levels = [*self.levels[-int(_STANDS_FOR_S) :], level]
+
     def is_due(self, now_s: float) -> bool:
-        attentive = now_s - self.waited_at_s < _ATTENTIVE_FOR_S
-        return attentive or now_s - self.read_at_s >= _BUSY_INTERVAL_S
+        if now_s < self.alone_until_s:
+            return False
+        interval_s = _BUSY_INTERVAL_S if self.levels[-1] >= _BUSY_FROM else _STEADY_INTERVAL_S
+        attentive = now_s - self.changed_at_s < _ATTENTIVE_FOR_S
+        return attentive or now_s - self.read_at_s >= interval_s
+
+    def blocked(self, now_s: float) -> None:
+        """Labels go first, as only they need a process's memory. The next time, all goes."""
+        if not self.labels:
+            self.alone_until_s = now_s + _LEFT_ALONE_S
+        self.labels = False
 
     def take(self, values: dict[str, float], now_s: float) -> None:
         self.values, self.read_at_s = values, now_s
@@ -60,8 +80,11 @@ class HostWatch:
         self._watched: dict[str, _Watched] = {}
         self._channel: socket.socket | None = None
         self._pid = 0
-        self._asked: tuple[float, list[str]] | None = None
-        """When the child was asked, and about whom, while its answer is awaited."""
+        self._asked_at_s: float | None = None
+        """Set while the child's answer is awaited."""
+        self._note = mmap.mmap(-1, _NOTE_BYTES)
+        """Memory shared with the child, where it writes which run it is reading."""
+        self._retry_at_s = 0.0
         self._dying: list[int] = []
 
     def read(self, runs: dict[str, tuple[Ask, float]], now_s: float) -> dict[str, HostReading]:
@@ -70,14 +93,14 @@ class HostWatch:
             return {}
         asks = {}
         for run, (ask, level) in runs.items():
-            watched = self._watched.setdefault(run, _Watched(now_s))
-            watched.levels = [*watched.levels[-int(_STANDS_FOR_S) :], level]
-            if level < _BUSY_FROM:
-                watched.waited_at_s = now_s
+            if run not in self._watched:
+                self._watched[run] = _Watched(now_s)
+            watched = self._watched[run]
+            watched.note(level, now_s)
             if watched.is_due(now_s):
                 labels = self._settings.program_labels and watched.labels
                 asks[run] = replace(ask, figures=self._settings.readings, labels=labels)
-        answers = self._exchange(asks, now_s) if asks else {}
+        answers = self._exchange(asks, now_s) if asks and now_s >= self._retry_at_s else {}
         readings = {}
         for run, (_, level) in runs.items():
             if run in answers:
@@ -98,7 +121,7 @@ class HostWatch:
             kill(self._pid)
             self._channel.close()
             self._dying.append(self._pid)
-        self._channel = self._asked = None
+        self._channel = self._asked_at_s = None
         self.reap()
 
     def reap(self) -> None:
@@ -107,28 +130,28 @@ class HostWatch:
 
     def _exchange(self, asks: dict[str, Ask], now_s: float) -> dict[str, HostReading]:
         try:
-            if self._asked and not self._catch_up(now_s):
+            if self._asked_at_s is not None and not self._catch_up(now_s - self._asked_at_s, now_s):
                 return {}
             if not (channel := self._open()):
                 return {}
             channel.sendall(pickle.dumps((asks, list(self._watched))))
-            self._asked = now_s, list(asks)
+            self._asked_at_s = now_s
             return self._answer(_ANSWER_WITHIN_S) or {}
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             log.warning("no host readings: %r", error)
             self.close()
+            self._retry_at_s = now_s + _RETRY_S
             return {}
 
-    def _catch_up(self, now_s: float) -> bool:
+    def _catch_up(self, late_s: float, now_s: float) -> bool:
         """Whether the child is free again. A late answer fits no second, and is dropped."""
-        asked_at_s, runs = self._asked or (now_s, [])
         if self._answer(0.0) is not None:
             return True
-        if now_s - asked_at_s >= _STUCK_AFTER_S:
+        if late_s >= _STUCK_AFTER_S:
             log.warning("a job's process is stuck, so reading it was given up")
             self.close()
-            for run in self._watched.keys() & runs:  # labels are what needs a process's memory
-                self._watched[run].labels = False
+            if culprit := self._watched.get(self._note[:].rstrip(b"\0").decode()):
+                culprit.blocked(now_s)
         return False
 
     def _answer(self, timeout_s: float) -> dict[str, HostReading] | None:
@@ -136,7 +159,7 @@ class HostWatch:
             return None
         with self._channel.makefile("rb") as stream:
             answer: dict[str, HostReading] = pickle.load(stream)
-        self._asked = None
+        self._asked_at_s = None
         return answer
 
     def _open(self) -> socket.socket | None:
@@ -144,17 +167,22 @@ class HostWatch:
         if self._channel is None and len(self._dying) < _MOST_STUCK_CHILDREN:
             ours, theirs = socket.socketpair()
             with theirs:
-                self._pid = fork(partial(_serve, theirs, self._source), theirs.fileno())
+                work = partial(_serve, theirs, self._source, self._note)
+                self._pid = fork(work, theirs.fileno())
             ours.settimeout(_ANSWER_WITHIN_S)
             self._channel = ours
         return self._channel
 
 
-def _serve(channel: socket.socket, make_source: Callable[[], HostSource]) -> bool:
+def _serve(channel: socket.socket, make_source: Callable[[], HostSource], note: mmap.mmap) -> bool:
+    def announce(run: str) -> None:
+        note[:] = run.encode().ljust(_NOTE_BYTES, b"\0")
+
     source = make_source()
     try:
         with channel.makefile("rb") as stream:
             while True:
-                channel.sendall(pickle.dumps(source.read(*pickle.load(stream))))
+                asks, alive = pickle.load(stream)
+                channel.sendall(pickle.dumps(source.read(asks, alive, announce)))
     except (EOFError, ConnectionError):
         return True

@@ -192,7 +192,9 @@ def _asks(parts: list[_Part]) -> dict[str, tuple[Ask, float]]:
     for run, summariser, reading, _ in parts:
         names = tuple(filter(None, (str(run.job.job_id), run.job.sluid)))
         ask, lowest = asks.get(run.id) or (Ask(target=Target(names, run.root_pid)), 1.0)
-        pids = (*ask.gpu_pids, *(process.pid for process in reading.processes or ()))
+        pids = None
+        if ask.gpu_pids is not None and reading.processes is not None:
+            pids = (*ask.gpu_pids, *(process.pid for process in reading.processes))
         level = reading.values.get("gpu_util", reading.values.get("graphics_active", 1.0))
         # A GPU that is never used would hide the waits of those that are.
         if not summariser.activity.bursts and any(

@@ -21,7 +21,8 @@ GIB = 1 << 30
 def add_process(proc, pid, *, parent=1, uid=4242, cgroup="0::/", command="python"):
     folder = proc / str(pid)
     folder.mkdir()
-    (folder / "status").write_text(f"Name:\t{command[:15]}\nPPid:\t{parent}\nUid:\t{uid}\t{uid}\n")
+    name = command.partition(":")[0][:15]  # slurmstepd changes its command line, but not its name
+    (folder / "status").write_text(f"Name:\t{name}\nPPid:\t{parent}\nUid:\t{uid}\t{uid}\n")
     (folder / "cgroup").write_text(cgroup + "\n")
     (folder / "cmdline").write_text(command + "\0")
 
