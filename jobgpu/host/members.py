@@ -13,7 +13,7 @@ from jobgpu.scheduler.processes import job_cgroup, owner_of
 CGROUPS = Path("/sys/fs/cgroup")
 
 
-class Target(Struct, frozen=True):
+class JobHandle(Struct, frozen=True):
     """A job whose processes are to be read."""
 
     names: tuple[str, ...]
@@ -44,19 +44,19 @@ class Census:
         last = content(f"{self._proc}/loadavg").rpartition(b" ")[2].strip()
         return None if last in (b"", b"0") else last
 
-    def search(self, target: Target, before: set[int], now_s: float) -> set[int]:
+    def search(self, handle: JobHandle, before: set[int], now_s: float) -> set[int]:
         """The job's processes among all that there are, given those that it had `before`."""
         if now_s != self._listed_at_s:  # the jobs of one poll share a listing
             self._listed_at_s = now_s
-            self._list(in_slurm=target.root_pid is None)
+            self._list(in_slurm=handle.root_pid is None)
         known = {pid: process for pid, process in self._processes.items() if process}
-        if target.root_pid is None:
-            return {pid for pid, process in known.items() if process.job in target.names}
+        if handle.root_pid is None:
+            return {pid for pid, process in known.items() if process.job in handle.names}
         children = defaultdict(list)
         for pid, process in known.items():
             children[process.parent].append(pid)
         # An orphan stays in the tree, though its line of parents is broken.
-        tree = [target.root_pid, *(pid for pid in before if pid in known)]
+        tree = [handle.root_pid, *(pid for pid in before if pid in known)]
         for pid in tree:
             tree += children.pop(pid, ())
         return set(tree)

@@ -19,7 +19,7 @@ _ROUNDING = 1e-6
 _Totals = dict[str, float]
 
 
-class Sampler:
+class JobSampler:
     """Reads one job, again and again."""
 
     def __init__(self, proc: Path) -> None:
@@ -33,7 +33,7 @@ class Sampler:
     def read(
         self, now_s: float, pids: Collection[int], gpu_pids: Collection[int] | None
     ) -> dict[str, float]:
-        """The figures since the last call. `gpu_pids` are those that the driver lists, if it can."""
+        """The figures since the last call. `gpu_pids` are those that the driver lists, if any."""
         before, window_s = self._stats, now_s - self._read_at_s
         rises = self._read_processes(pids)
         stats, self._read_at_s = self._stats, now_s

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from jobgpu.host.members import CGROUPS, Census, Target, in_cgroup
+from jobgpu.host.members import CGROUPS, Census, JobHandle, in_cgroup
 from jobgpu.host.programs import programs_of
-from jobgpu.host.sampler import Sampler
+from jobgpu.host.sampler import JobSampler
 from jobgpu.model.host import HostReading
 from jobgpu.scheduler.processes import PROC
 
 _MOST_CORES = 0.003
-"""What reading one job may take in the long run. One with hundreds of processes is read in spells."""
+"""What reading a job may take in the long run. One with hundreds of processes is read in spells."""
 _SAVED_UP_S = 60.0
 _SHORTEST_REST_S, _LONGEST_REST_S = 10.0, 25.0
 """A rest earns several polls in a row, since only a short window fits one state of the GPU."""
@@ -26,7 +26,7 @@ _FIRST_LOOKS_APART_S = 5.0
 class Ask(Struct, frozen=True, kw_only=True):
     """What the agent wants to know of one job."""
 
-    target: Target
+    handle: JobHandle
     gpu_pids: tuple[int, ...] | None = ()
     """None where the driver cannot list a device's processes."""
     figures: bool = True
@@ -35,7 +35,7 @@ class Ask(Struct, frozen=True, kw_only=True):
 
 class _Job:
     def __init__(self, proc: Path) -> None:
-        self.sampler = Sampler(proc)
+        self.sampler = JobSampler(proc)
         self.pids: set[int] = set()
         self.cgroup: Path | None = None
         self.last_pids: tuple[bytes | None, ...] = (None, None)
@@ -90,7 +90,7 @@ class HostSource:
                 continue
             announce(run)
             before_s = self._cpu_clock()
-            self._count(job, ask.target, last_pid, now_s)
+            self._count(job, ask.handle, last_pid, now_s)
             values = job.sampler.read(self._clock(), job.pids, ask.gpu_pids) if ask.figures else {}
             if ask.labels:
                 self._label(job, ask.gpu_pids, now_s)
@@ -98,7 +98,7 @@ class HostSource:
             job.pay(self._cpu_clock() - before_s, now_s)
         return readings
 
-    def _count(self, job: _Job, target: Target, last_pid: bytes | None, now_s: float) -> None:
+    def _count(self, job: _Job, handle: JobHandle, last_pid: bytes | None, now_s: float) -> None:
         """Finds the job's processes anew, unless the node has had no new one for two polls."""
         unchanged = last_pid is not None and job.last_pids == (last_pid, last_pid)
         job.last_pids = (job.last_pids[1], last_pid)
@@ -106,8 +106,8 @@ class HostSource:
             return
         pids = in_cgroup(job.cgroup) if job.cgroup else set()
         if not pids:
-            pids = self._census.search(target, job.pids, now_s)
-            job.cgroup = None if target.root_pid else self._census.cgroup_of(pids)
+            pids = self._census.search(handle, job.pids, now_s)
+            job.cgroup = None if handle.root_pid else self._census.cgroup_of(pids)
         job.pids, job.recount_s = pids, now_s + _RECOUNT_S
 
     def _label(self, job: _Job, gpu_pids: tuple[int, ...] | None, now_s: float) -> None:

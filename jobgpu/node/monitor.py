@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
-from jobgpu.host.members import Target
+from jobgpu.host.members import JobHandle
 from jobgpu.host.source import Ask
 from jobgpu.host.watch import HostWatch
 from jobgpu.model.device import Device
@@ -191,7 +191,7 @@ def _asks(parts: list[_Part]) -> dict[str, tuple[Ask, float]]:
     asks: dict[str, tuple[Ask, float]] = {}
     for run, summariser, reading, _ in parts:
         names = tuple(filter(None, (str(run.job.job_id), run.job.sluid)))
-        ask, lowest = asks.get(run.id) or (Ask(target=Target(names, run.root_pid)), 1.0)
+        ask, lowest = asks.get(run.id) or (Ask(handle=JobHandle(names, run.root_pid)), 1.0)
         pids = None
         if ask.gpu_pids is not None and reading.processes is not None:
             pids = (*ask.gpu_pids, *(process.pid for process in reading.processes))
