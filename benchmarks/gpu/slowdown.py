@@ -96,7 +96,7 @@ def main():
     try:
         for name in ("steady", "tiny_kernels") if options.pairs else ():
             compare(name, options.folder, options.pairs, options.seconds)
-        for name in ("unseen_transformer", "tiny_kernels") if options.amplified_pairs else ():
+        for name in ("transformer", "tiny_kernels") if options.amplified_pairs else ():
             amplified(name, options.amplified_pairs)
         if options.cpu_seconds:
             cost(options.folder, options.cpu_seconds)

@@ -1,0 +1,120 @@
+"""The arithmetic on the kernel's counters, and which processes count as a job's."""
+
+import pytest
+from pytest import approx
+
+from jobgpu.host import procfs, threads
+from tests.host.kernel import LAYOUTS, Kernel
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    return Kernel(tmp_path)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_two_jobs_on_a_node_each_get_their_own_figures(tmp_path, layout):
+    kernel = Kernel(tmp_path, layout)
+    kernel.start(100, job=7)
+    kernel.start(200, job=7, parent=100)
+    kernel.start(300, job=77)
+    for _ in range(3):
+        kernel.run(100, 0.1)
+        kernel.run(200, 0.9, waited_s=0.05)
+        kernel.run(300, 0.2, state="D", written_mib=400)
+        readings = kernel.poll(job_7=(100,), job_77=(300,))
+    assert readings["job_7"].values == approx(
+        {
+            "cores": 1.0,
+            "gpu_processes": 1,
+            "gpu_process_cores": 0.1,
+            "gpu_process_busiest_thread": 0.1,
+            "helper_busiest_thread": 0.9,
+            "waiting_for_cpu": 0.05,
+            "blocked_threads": 0,
+            "read_mib_s": 0,
+            "write_mib_s": 0,
+            "disk_read_mib_s": 0,
+        }
+    )
+    other = readings["job_77"].values
+    assert [other[n] for n in ("cores", "blocked_threads", "write_mib_s")] == approx([0.2, 1, 400])
+
+
+def test_a_worker_that_ends_is_not_counted_again_in_its_parent(kernel):
+    kernel.start(100, job=7)
+    kernel.start(200, job=7, parent=100)
+    kernel.run(200, 500, written_mib=9000)
+    kernel.poll(job_7=(100,))
+    kernel.run(200, 0.5, written_mib=10)
+    kernel.end(200)
+    values = kernel.poll(job_7=(100,))["job_7"].values
+    assert (values["cores"], values["write_mib_s"]) == approx((0.5, 10))
+    assert (values["gpu_process_cores"], values["helper_busiest_thread"]) == approx((0, 0.5))
+
+
+def test_a_process_that_is_moved_into_the_job_brings_no_past(kernel):
+    kernel.start(100, job=7)
+    kernel.poll(job_7=(100,))
+    kernel.start(200, job=7)
+    kernel.run(200, 86400)
+    assert kernel.poll(job_7=(100,))["job_7"].values == {}
+    kernel.run(200, 1)
+    assert kernel.poll(job_7=(100,))["job_7"].values["cores"] == approx(1)
+
+
+def test_what_the_kernel_does_not_count_is_unknown_and_not_zero(kernel):
+    kernel.start(100, job=7)
+    for _ in range(3):
+        kernel.run(100, 0.5)
+        (kernel.proc / "100/io").unlink()
+        (kernel.proc / "100/task/100/schedstat").write_text("0 0 0")
+        values = kernel.poll(job_7=(100,))["job_7"].values
+    assert values["cores"] == approx(0.5)
+    assert not values.keys() & {"waiting_for_cpu", "read_mib_s", "write_mib_s"}
+
+
+def test_roles_are_unknown_where_the_driver_numbers_processes_otherwise(kernel):
+    kernel.start(100, job=7)
+    for _ in range(2):
+        kernel.run(100, 1)
+        values = kernel.poll(job_7=(987654,))["job_7"].values
+    assert values["cores"] == approx(1)
+    assert not values.keys() & {"gpu_process_cores", "helper_busiest_thread"}
+
+
+def test_the_busy_one_of_2000_threads_is_found_and_then_a_poll_reads_few_files(kernel, monkeypatch):
+    kernel.start(1000, job=7, threads=2000)
+    reads, content = [], procfs.content
+    monkeypatch.setattr(procfs, "content", lambda path: reads.append(path) or content(path))
+    counts = []
+    for _ in range(40):
+        reads.clear()
+        kernel.run(1000, 0.8, thread=17)
+        values = kernel.poll(job_7=(1000,))["job_7"].values
+        counts.append(len(reads))
+        assert values.get("gpu_process_busiest_thread", 0.8) == approx(0.8)
+    assert "gpu_process_busiest_thread" in values
+    assert max(counts) < 2 * threads.MOST_WATCHED and counts[-1] < 15
+
+
+@pytest.mark.parametrize(
+    ("command", "libraries", "labels"),
+    [
+        (["python", "train.py"], ["/x/torch/lib/libtorch_cuda.so"], {"pytorch"}),
+        (["python", "a.py"], ["/x/jax_plugins/xla_cuda13/xla_cuda_plugin.so"], {"jax"}),
+        (["/usr/bin/python3", "/env/bin/vllm", "serve", "m"], [], {"vllm"}),
+        (["/opt/bin/gmx_mpi", "mdrun"], [], {"gromacs"}),
+        (["python", "/env/bin/jupyter-lab"], [], {"notebook"}),
+        (["python", "plot.py", "--like", "gmx"], ["/home/pytorch/libm.so"], set()),
+    ],
+)
+def test_a_program_gets_its_label(kernel, command, libraries, labels):
+    kernel.start(100, job=7, command=command, libraries=libraries)
+    assert set(kernel.poll(job_7=(100,))["job_7"].programs) == labels
+
+
+def test_a_library_counts_only_in_a_process_that_has_the_gpu_open(kernel):
+    kernel.start(100, job=7)
+    kernel.start(200, job=7, libraries=["/x/libtensorflow_cc.so.2"])
+    assert kernel.poll(job_7=(100,))["job_7"].programs == ()
