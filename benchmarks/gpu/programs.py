@@ -118,7 +118,9 @@ def tabular_mlp(advised):
     import torch
     from torch import nn
 
-    layers = [part for _ in range(8) for part in (nn.Linear(256, 256), nn.LayerNorm(256), nn.GELU())]
+    layers = [
+        part for _ in range(8) for part in (nn.Linear(256, 256), nn.LayerNorm(256), nn.GELU())
+    ]
     rows = torch.randn(4096 if advised else 32, 256, device="cuda")
     return forever(trainer(nn.Sequential(*layers)), rows)
 
@@ -244,7 +246,9 @@ def decoding_in_the_loop(advised):
     from PIL import Image
 
     picture = io.BytesIO()
-    Image.fromarray(numpy.random.randint(256, size=(500, 500, 3), dtype="uint8")).save(picture, "png")
+    Image.fromarray(numpy.random.randint(256, size=(500, 500, 3), dtype="uint8")).save(
+        picture, "png"
+    )
 
     def sample(_):
         pixels = numpy.array(Image.open(io.BytesIO(picture.getvalue())).resize((224, 224)))

@@ -59,12 +59,6 @@ def transformer():
     return train(model, torch.randn(16, 1024, 2048, **BF16))
 
 
-
-
-
-
-
-
 WORKLOADS = {
     "steady": resnet,
     "bursty": bursty,

@@ -78,7 +78,9 @@ class Kernel:
             place = f"{task['parent']} 1 1 0 -1 0 0 0 0 0"
             return f"{number} (a) b) {state} {place} {ticks} 20 0 {len(threads)} 0 5"
 
-        (folder / "stat").write_text(stat(pid, sum(t[0] for t in threads.values()), threads[pid][2]))
+        (folder / "stat").write_text(
+            stat(pid, sum(t[0] for t in threads.values()), threads[pid][2])
+        )
         (folder / "io").write_text(
             f"rchar: 0\nwchar: {task['written']}\nsyscr: 0\nsyscw: 0\nread_bytes: 0\n"
         )

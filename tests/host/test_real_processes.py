@@ -63,7 +63,8 @@ def test_a_saved_trace_names_nobody_and_imports_with_its_host_figures(hooks):
     figures, report, trace = traced(hooks, "writing")
     assert figures["write_mib_s"] == pytest.approx(60, rel=0.3) and figures["read_mib_s"] < 5
     assert os.uname().nodename not in trace.read_text() and "programs.py" not in trace.read_text()
-    imported = json.loads(hooks.jobgpu("import", "log", trace, "--format=json").stdout)
+    hooks.jobgpu("import", trace, "--job-id=9")
+    imported = json.loads(hooks.jobgpu("show", 9, "--format=json").stdout)
     [before], [after] = (each["devices"] for each in (report, imported))
     assert after["host"] == pytest.approx(before["host"], rel=0.02, abs=0.01)
 

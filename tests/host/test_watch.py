@@ -25,7 +25,9 @@ def kernel(tmp_path):
 
 
 def watching(kernel, **settings):
-    return closing(HostWatch(HostConfig(**settings), lambda: HostSource(kernel.proc, kernel.cgroups)))
+    return closing(
+        HostWatch(HostConfig(**settings), lambda: HostSource(kernel.proc, kernel.cgroups))
+    )
 
 
 def seen(hosts, seconds):
@@ -74,9 +76,10 @@ def test_a_steady_job_is_read_rarely_and_a_gap_at_once(monkeypatch):
     levels = [1.0] * 200 + [0.0] * 3
     with closing(HostWatch(HostConfig(), Counting)) as hosts:
         polls = [hosts.read({"7": (ask(7), x)}, float(n))["7"] for n, x in enumerate(levels)]
-    counts = [poll.values["cores"] for poll in polls]
+    counts = [poll.values.get("cores") for poll in polls]
     assert counts[199] - counts[50] <= 10
-    assert counts[200:] == [counts[199] + n for n in (1, 2, 3)]
+    # The gap's first poll covers mostly work, so it says nothing of the gap.
+    assert counts[200:] == [None, counts[199] + 2, counts[199] + 3]
 
 
 def test_the_gpu_is_measured_throughout_while_proc_blocks(kernel, config, tmp_path):
@@ -87,6 +90,6 @@ def test_the_gpu_is_measured_throughout_while_proc_blocks(kernel, config, tmp_pa
         bench.hook("prolog", 7)
         bench.run_for(60)
         bench.hook("epilog", 7)
-    [summary] = bench.records()[0].devices
+    [summary] = bench.records()[0].summaries
     assert summary.breakdown_s.measured == approx(60, abs=0.2)
     assert not summary.host
