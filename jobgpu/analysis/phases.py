@@ -35,6 +35,7 @@ def phases_of(case: Case) -> tuple[RunPhase, ...]:
         _end(case, device, found.get("startup"), RunPhase(kind="startup", **_span(0.0, first_s))),
         _end(case, device, found.get("tail"), RunPhase(kind="tail", **_span(last_s, span_s))),
     ]
+    middle = [_between(phase, ends[0].end_s, ends[1].start_s) for phase in middle]
     phases = middle + [end for end in ends if end.seconds >= _SHORTEST_END_S]
     return tuple(sorted(phases, key=lambda phase: (phase.start_s, phase.kind != "startup")))
 
@@ -42,6 +43,20 @@ def phases_of(case: Case) -> tuple[RunPhase, ...]:
 def _span(start_s: float, end_s: float) -> dict[str, Any]:
     times_s = {"start_s": start_s, "end_s": end_s, "seconds": end_s - start_s}
     return {name: round(max(0.0, seconds), 1) for name, seconds in times_s.items()}
+
+
+def _between(phase: RunPhase, first_s: float, last_s: float) -> RunPhase:
+    """Work without the blips and idle seconds that count towards the job's two ends."""
+    start_s, end_s = max(phase.start_s, first_s), min(phase.end_s, last_s)
+    seconds = phase.seconds - (start_s - phase.start_s) - (phase.end_s - end_s)
+    if phase.kind != "work" or not phase.seconds / 2 < seconds < phase.seconds:
+        return phase
+    gpu_util, sm_active = (
+        level and min(1.0, level * phase.seconds / seconds)
+        for level in (phase.gpu_util, phase.sm_active)
+    )
+    times = {"start_s": start_s, "end_s": end_s, "seconds": round(seconds, 1)}
+    return replace(phase, **times, gpu_util=gpu_util, sm_active=sm_active)
 
 
 def _told(case: Case, device: DeviceFigures, phase: Phase) -> RunPhase:

@@ -33,7 +33,7 @@ class Activity(Struct):
     blocked: int = 0
 
 
-class _Watched(Struct):
+class _WatchedThread(Struct):
     pid: int
     ran_s: float
     waited_s: float | None
@@ -64,7 +64,7 @@ class Threads:
 
     def __init__(self, proc: str) -> None:
         self._proc = proc
-        self._watched: dict[int, _Watched] = {}
+        self._watched: dict[int, _WatchedThread] = {}
         self._others: dict[int, _Others] = {}
         self._turn = 0
 
@@ -85,7 +85,9 @@ class Threads:
         """Given the job's processes, those that ran since the last poll, and those born since."""
         for pid in list(born)[:MOST_WATCHED]:
             if self._make_room():
-                self._watched[pid] = _Watched(pid, 0.0, 0.0 if self._counts_waits(pid) else None)
+                self._watched[pid] = _WatchedThread(
+                    pid, 0.0, 0.0 if self._counts_waits(pid) else None
+                )
         activity = Activity(blocked=sum(stat.state == b"D" for stat in processes.values()))
         for tid, thread in list(self._watched.items()):
             if thread.pid not in processes:
@@ -125,7 +127,7 @@ class Threads:
             if not left:
                 return
 
-    def _read_one(self, tid: int, thread: _Watched, activity: Activity) -> None:
+    def _read_one(self, tid: int, thread: _WatchedThread, activity: Activity) -> None:
         folder, others = self._folder(thread.pid, tid), self._others.get(thread.pid)
         stat = read_stat(folder)
         if stat is None:
@@ -170,7 +172,7 @@ class Threads:
         return True
 
     def _watch(self, pid: int, tid: int, stat: Stat) -> None:
-        self._watched[tid] = _Watched(pid, stat.own_s, read_waited_s(self._folder(pid, tid)))
+        self._watched[tid] = _WatchedThread(pid, stat.own_s, read_waited_s(self._folder(pid, tid)))
 
     def _counts_waits(self, pid: int) -> bool:
         return read_waited_s(self._folder(pid, pid)) is not None

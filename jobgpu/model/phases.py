@@ -26,6 +26,8 @@ _BLOCK_S = 10.0
 _SAME_LEVEL = 0.05
 _OPEN_WORK, _KEPT_WORK, _KEPT_PAUSES = 12, 5, 4
 _SET_UP_SHARE = 0.15
+_WARM_UP = 0.2
+"""Compiling and tuning kernels keep a GPU at less than this share of the level of its work."""
 # For telling pauses apart: a host figure, and the value below which it does not matter.
 _SIGNATURE = {"cores": 0.4, "blocked_threads": 0.7, "read_mib_s": 30, "write_mib_s": 30}
 _ALIKE_WITHIN = 2.5
@@ -114,6 +116,8 @@ class PhaseFinder(Struct):
             spell = self.quiet = self.quiet or Spell(start_s, end_s, start_s)
         else:
             self._end_quiet()
+            if self.block and self.busy_s < SET_UP_BUSY_S and self.block.level < _WARM_UP * level:
+                self._end_block()  # it may be the end of warming up
             spell = self.block = self.block or Spell(start_s, end_s, start_s)
             self.busy_s += level * (end_s - start_s)
         window_s = end_s - start_s
@@ -192,6 +196,7 @@ class PhaseFinder(Struct):
             end = None
         self._end_block()
         self._settle_early()
+        self._settle_warm_up()
         working_s = sum(spell.seconds for spell in self.work)
         _join_work(self.work, _KEPT_WORK, 0.15**2 * max(60.0, 0.02 * working_s))
         phases = [spell.phase("work") for spell in self.work]
@@ -218,6 +223,20 @@ class PhaseFinder(Struct):
             start.absorb(spell)
         self.start, self.work = start, self.work[len(blips) :]
         self.work[0].start_s = max(self.work[0].start_s, start.end_s)
+
+    def _settle_warm_up(self) -> None:
+        """A trickle of work before the real thing is start-up too."""
+        first_pause_s = min((pause.start_s for pause in self.pauses), default=math.inf)
+        spare_s = min(SET_UP_BUSY_S, _SET_UP_SHARE * self.busy_s)
+        while len(self.work) > 1:
+            first, *rest = self.work
+            level = sum(spell.busy_s for spell in rest) / sum(spell.seconds for spell in rest)
+            spare_s -= first.busy_s
+            if first.level >= _WARM_UP * level or spare_s < 0 or first.end_s > first_pause_s:
+                return
+            if self.start:
+                self.start.absorb(first)
+            self.start, self.work = self.start or first, rest
 
 
 def _join_work(work: list[Spell], most: int, negligible: float) -> None:

@@ -1,13 +1,12 @@
 """The sentences of a summary, which all its formats share."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgpu.analysis.overview import CardTrouble, FindingTotal, JobGroup, Overview
 from jobgpu.analysis.trend import is_midnight, last_day
 from jobgpu.analysis.usage import UsageRow
-from jobgpu.model.times import day_of
+from jobgpu.model.times import day_of, read_time
 from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
 
 _NEARLY_ALL = 0.99
@@ -175,5 +174,5 @@ def card_trouble(card: CardTrouble) -> str:
 def card_faults(card: CardTrouble, time_zone: str) -> Iterator[str]:
     """Yields a line for each of a card's latest faults: when, in which job, and what."""
     for fault in card.faults:
-        time = datetime.fromisoformat(fault.time).astimezone(ZoneInfo(time_zone))
-        yield f"{time:%Y-%m-%d %H:%M}, job {fault.job}: {fault.what}"
+        time = moment(read_time(fault.time, None), ZoneInfo(time_zone))
+        yield f"{time}, job {fault.job}: {fault.what}"

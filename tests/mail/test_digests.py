@@ -53,9 +53,9 @@ def test_users_coordinators_and_admins_each_get_theirs_once(week, inbox):
     assert "4 mailed lately" in jobgpu("mail", "digest")
     assert inbox.recipients == ALL
     alice, bob, carol, root = inbox.messages
-    assert alice["Subject"] == "Your GPU jobs: 10.0 GPU-hours, 60% idle, down from 100%"
+    assert alice["Subject"] == "Your GPU jobs: 10.0 GPU-hours, 60% recoverable, down from 100%"
     for part in (text_of(alice), html_of(alice)):
-        assert "wasted 6.0 (60%)" in part
+        assert "6.0 (60%) are recoverable" in part
         assert "The one change that would save most" in part
         assert "Thank you" in part
         assert "jobgpu mail opt-out" in part

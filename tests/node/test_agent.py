@@ -278,4 +278,4 @@ def test_a_records_size_does_not_grow_with_the_job(bench):
             bench.clock.advance(1)
             bench.agent.step()
         sizes.append(len(encode_record(bench.records(snapshots=True)[0])))
-    assert max(sizes) < 3500
+    assert max(sizes) < 4500

@@ -134,7 +134,7 @@ def test_a_week_keeps_its_start_up_and_its_pauses(week):
     assert (pauses.count, pauses.seconds / 335) == (335, approx(600, abs=6))
     text = " ".join(render_job(assessment, Config()).split())
     assert "15 min starting" in text
-    assert "335 pauses of 10 min, every 30 min, while the job wrote 4" in text
+    assert "335 pauses of 10 min, every 30 min, while the job wrote 396 MiB/s" in text
     assert "up to 1.5 times as fast" in text
 
 
@@ -295,3 +295,29 @@ def test_json_has_the_verdict_the_phases_and_the_cause():
     assert shown["findings"][0]["cause"] == "writing"
     assert shown["recoverable_gpu_hours"] == approx(0.58, abs=0.02)
     assert shown["devices"][0]["host"]["write_mib_s"] == approx(227, rel=0.05)
+
+
+@pytest.mark.parametrize(("warm_up_s", "work_s"), [(7, 26), (80, 300), (240, 1200)])
+def test_a_trickle_of_compiling_before_the_work_is_no_wait_for_a_thread(warm_up_s, work_s):
+    one = {"cores": 1.0, "gpu_process_cores": 1.0, "gpu_processes": 1.0}
+    job = played((15, IDLE), (warm_up_s, with_host(0.04, **one)), (work_s, with_host(0.97, **one)))
+    assessment = assess(run_with(job), settings(findings={"min_job_s": 20}))
+    assert "starved" not in [finding.id for finding in assessment.findings]
+    starting, work = assessment.phases
+    assert (starting.end_s, work.start_s) == (approx(15 + warm_up_s, abs=1), starting.end_s)
+    assert work.gpu_util == approx(0.97, abs=0.02)
+
+
+def test_work_on_the_cpu_before_any_process_opens_the_gpu_is_not_a_helpers():
+    importing = with_host(0, cores=1.0, helper_busiest_thread=1.0, gpu_processes=0.3)
+    starting, _ = judged(played((600, importing), (600, BUSY))).phases
+    assert starting.meanwhile == "the job computed on 1.0 CPU cores with no process on the GPU"
+
+
+@given(st.lists(st.tuples(st.integers(1, 90), st.sampled_from([0, 0.03, 0.4, 1])), min_size=1))
+def test_phases_hold_every_second_and_all_the_work_once_in_bounded_space(spells):
+    phases = played(*[(seconds, with_host(level)) for seconds, level in spells]).phases
+    assert len(phases) <= 11
+    assert sum(phase.seconds for phase in phases) == approx(sum(s for s, _ in spells), abs=0.6)
+    busy_s = sum(seconds * level for seconds, level in spells)
+    assert sum(phase.seconds * phase.level for phase in phases) == approx(busy_s, 0.01, abs=0.1)

@@ -140,11 +140,11 @@ def test_slow_copies_with_no_kernel_behind_them_are_transfers():
     [
         (2, 2, {}, "Ask for more CPU cores"),
         (2, 2, {"users_choose_cpus": False}, "Do less on the CPU"),
-        (1, 8, {}, "Load the next batch"),
-        (0.1, 8, {}, "Check how fast the input is read"),
+        (1, 8, {}, "Watch the job's threads"),
+        (0.1, 8, {}, "Watch the job's threads"),
     ],
 )
-def test_the_cpu_figures_choose_the_advice_for_a_starved_gpu(cores_used, cpus, site, advice):
+def test_slurms_cpu_time_alone_can_show_only_a_lack_of_cores(cores_used, cpus, site, advice):
     run = run_with(hour_of("starved_training"), cpus=cpus, cpu_time_s=cores_used * 3600)
     finding = found(run, settings(findings=site))["starved"]
     assert finding.fix.startswith(advice)
@@ -280,7 +280,7 @@ def test_a_site_changes_thresholds_wording_and_links():
     assert starved(thresholds={"min_waiting_share": 0.9}) is None
     finding = starved(message="Waited $waiting_share for $5.", fix="Ask us. $default", commands=[])
     assert finding.message == "Waited 80% for $5."
-    assert finding.fix.startswith("Ask us. Load the next batch")
+    assert finding.fix.startswith("Ask us. Watch the job's threads")
     assert (finding.commands, finding.help_url) == ((), "https://hpc.example/starved")
 
 

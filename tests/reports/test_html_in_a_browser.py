@@ -49,7 +49,7 @@ def test_the_page_fits_is_drawn_and_fetches_nothing(browser, pages, devices, wid
     assert browser.evaluate("document.querySelector('.verdict').getBoundingClientRect().top") < 400
     assert browser.evaluate("document.querySelector('.plot img').naturalHeight") == devices
     lines = "[...document.querySelectorAll('path.mean')].map(path => path.getBBox().width)"
-    assert browser.evaluate(lines) == [1000] * 4
+    assert browser.evaluate(lines) == [1000] * 5
     assert [url for url in browser.requests if not url.startswith("data:")] == [path.as_uri()]
     assert browser.complaints == []
 

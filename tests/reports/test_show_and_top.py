@@ -73,7 +73,7 @@ def test_an_array_is_summed_up_in_one_screen_without_its_records(db, config):
     assert max(map(width_of, lines)) <= 80
     for format in ("text", "markdown", "html"):
         text = jobgpu("show", "100", "--format", format).stdout
-        assert "The GPU kept waiting for work" in text
+        assert "The GPU kept waiting, and the readings do not show why" in text
         assert "\x1b" not in text
     answer = JOB.run(Context(db, config, OWNER, START), JobRequest(job=JobRef(100)))
     assert len(msgspec.json.encode(answer)) < 10_000
@@ -132,7 +132,7 @@ def test_a_missing_job_fails_and_a_bad_id_is_a_wrong_call(db):
 def test_explain_gives_every_rules_figures_and_thresholds(db, config):
     store(db, config, run(1, "bursty"))
     rows = [line.split() for line in jobgpu("show", "1", "--explain").stdout.splitlines() if line]
-    assert ["min_waiting_share", "40%", "80%", "met"] in rows
+    assert ["min_waiting_share", "15%", "80%", "met"] in rows
     firsts = {row[0] for row in rows}
     assert all(rule.id in firsts and firsts >= set(rule.thresholds) for rule in RULES.values())
     assert len(shown("1", "--explain")["explanation"]["rules"]) == len(RULES)

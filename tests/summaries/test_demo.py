@@ -51,7 +51,7 @@ def demo_db(demo, monkeypatch):
 
 def test_it_is_short_and_says_that_it_is_simulated(demo):
     lines = demo[1].splitlines()
-    assert len(lines) < 90
+    assert len(lines) < 100
     assert "SIMULATED DATA" in demo[1]
     assert all(len(line) <= 80 for line in lines if "/" not in line)
 
@@ -131,3 +131,9 @@ def test_real_jobs_in_its_database_are_not_lost(demo, tmp_path):
     before = (folder / "jobgpu.db").read_bytes()
     assert "holds real jobs" in jobgpu("demo", "--dir", folder, status=1)
     assert (folder / "jobgpu.db").read_bytes() == before
+
+
+def test_each_waiting_recording_is_listed_with_its_cause(demo):
+    rows = {line.split()[0]: line.split()[-1] for line in demo[1].splitlines()[4:22]}
+    causes = ["one_thread", "workers", "cores", "reading", "writing", "cpu_work", "outside"]
+    assert [rows[str(job)] for job in range(11, 19)] == ["tensor_cores_unused", *causes]

@@ -28,6 +28,7 @@ _LEAST_READ = 0.3
 """The share of a phase's idle time that must have host readings."""
 _SLEEP_WHILE_WAITING = frozenset({"jax", "tensorflow"})
 _SLACK_S = 2.0
+_MOSTLY = 0.5
 
 
 class Wait(Struct, frozen=True):
@@ -166,15 +167,21 @@ def _by_storage(host: _Host, trial: Trial) -> _Found:
 
 def _by_cpu(host: _Host, trial: Trial) -> _Found:
     own, helper = host.own_cores, host.figures.get("helper_busiest_thread")
-    if own is not None and host.processes:
+    if host.processes < _MOSTLY:
+        if trial.meets("min_thread_share", host.all_cores):
+            used = f"{host.all_cores:.1f} CPU cores"
+            return "cpu_work", f"the job computed on {used} with no process on the GPU"
+    elif own is not None:
         own_thread = host.figures.get("gpu_process_busiest_thread", own)
         # With fast workers, pinning their batches can keep a second thread of its own busy.
         waits = min(own, own_thread) < trial.thresholds["min_thread_share"] and own < (
             host.helper_cores or 0.0
         )
         if waits and trial.meets("min_helper_share", helper):
-            used = f"{host.helper_cores:.1f} CPU cores"
-            return "workers", f"helper processes worked flat out on {used}, and the GPU's waited"
+            return (
+                "workers",
+                f"helper processes worked flat out on {host.helper_cores:.1f} CPU cores",
+            )
         if trial.meets("min_own_cores", own):
             return "cpu_work", f"the GPU's own process computed on {own:.1f} CPU cores"
         if trial.meets("min_thread_share", own):

@@ -20,6 +20,7 @@ def trials(case: Case, rules: Iterable[Rule]) -> Iterator[tuple[Rule, Trial, Fin
         site = changes.get(rule.id, _AS_SHIPPED)
         thresholds = rule.thresholds | site.thresholds if site.thresholds else rule.thresholds
         trial = Trial(thresholds, found, lost)
+        trial.sites_own = bool(site.thresholds)
         if not site.enabled:
             trial.reason = "the site has turned it off"
         elif case.not_judged and not rule.always:

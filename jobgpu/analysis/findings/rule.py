@@ -48,7 +48,7 @@ class Comparison(Struct, frozen=True):
 class Trial:
     """One rule's look at one run."""
 
-    __slots__ = ("comparisons", "found", "lost", "reason", "thresholds")
+    __slots__ = ("comparisons", "found", "lost", "reason", "sites_own", "thresholds")
 
     def __init__(self, thresholds: dict[str, float], found: dict[str, Finding], lost: Lost) -> None:
         self.thresholds = thresholds
@@ -56,6 +56,7 @@ class Trial:
         self.lost = lost  # what they have left unexplained
         self.comparisons: list[Comparison] = []
         self.reason: str | None = None
+        self.sites_own = False  # the site has set thresholds, so nothing may overrule them
 
     def meets(self, threshold: str, value: float | None) -> bool:
         """A `min_` threshold is met from its limit up, a `max_` one up to it, none by unknown."""

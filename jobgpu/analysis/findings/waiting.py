@@ -19,7 +19,7 @@ def _long_enough(case: Case, trial: Trial, idle_s: float, gpu_hours: float) -> b
         and (
             trial.meets("min_idle_share", idle_s / case.run.elapsed_s)
             or trial.meets("min_long_idle_s", idle_s)
-            or case.must_explain(gpu_hours)
+            or (case.must_explain(gpu_hours) and not trial.sites_own)
         )
     )
 
@@ -124,9 +124,8 @@ def starved(case: Case, trial: Trial) -> Draft | None:
         return None
     waiting = (1 - case.busy_at_work(case.busiest)) * hours / (case.lost.between or 1)
     much = trial.meets("min_waiting_share", waiting)
-    if not (
-        (trial.meets("min_lost_share", case.share(hours)) and much) or case.must_explain(hours)
-    ):
+    much &= trial.meets("min_lost_share", case.share(hours))
+    if not (much or (case.must_explain(hours) and not trial.sites_own)):
         return None
     slowed = trial.found.get("slowed_down")
     blames = causes.blames(case, until_s=float(slowed.evidence["since_s"] or 0) if slowed else 1e18)
