@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -8,9 +9,10 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.findings import RULES
+from jobgpu.analysis.findings.causes import THRESHOLDS
 from jobgpu.analysis.findings.rule import spelt
 from jobgpu.config import Config
-from jobgpu.model.assessment import Offer
+from jobgpu.model.assessment import Cause, Offer
 from jobgpu.model.breakdown import Breakdown
 from jobgpu.model.device import Mig
 from jobgpu.model.reading import Incident
@@ -325,7 +327,9 @@ def test_no_hour_is_claimed_twice(lengths_s, devices):
 def test_the_manual_gives_every_finding_with_its_thresholds():
     page = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
     rows = {row.split("`")[1]: row for row in page.splitlines() if row.startswith("| `")}
+    causes = " ".join(rows[cause] for cause in get_args(Cause))
     assert len(RULES) >= 16
     for rule in RULES.values():
         for name, limit in rule.thresholds.items():
-            assert f"`{name}` {spelt(name, limit)}" in rows[rule.id]
+            row = causes if rule.id == "starved" and name in THRESHOLDS else rows[rule.id]
+            assert f"`{name}` {spelt(name, limit)}" in row
