@@ -1,10 +1,12 @@
 """How fast and how large a big site's database is, with each command as a whole process.
 
     python -m benchmarks.accounting FILE [--jobs 1000000] [--no-timelines]
+                                         [--against CHECKOUT FILE]
 
 FILE is made by benchmarks.simulated_site if it does not exist, and is measured as it is otherwise.
 A million jobs need 8 GB, and ten million with no timelines 35 GB. Times are medians, with the file
-in the page cache and bytecode compiled, as after `pip install`.
+in the page cache and bytecode compiled, as after `pip install`. With --against, each call
+takes turns with the same call by another release, on a file that its own simulated_site made.
 """
 
 import argparse
@@ -27,7 +29,7 @@ grid_kg_co2_per_kwh = 0.3
 rates = [{model = "H100", per_gpu_hour = 2.5}, {model = "A100", per_gpu_hour = 1.2}]
 """
 MAX_MB = 200
-MAX_DEVICE_ROW_BYTES = 3000
+MAX_DEVICE_ROW_BYTES = 4000
 # Each with its target in seconds, if it has one.
 CALLS = {
     "--version": None,
@@ -84,6 +86,13 @@ def measure(command, env, times):
     return median_cost([run_once(command, env) for _ in range(times + 1)][1:])
 
 
+def compare(words, envs, times):
+    """The medians of this release and the other, whose calls take turns."""
+    command = [sys.executable, "-P", "-m", "jobgpu", *words]
+    turns = [[run_once(command, env) for env in envs] for _ in range(times + 1)][1:]
+    return map(median_cost, zip(*turns, strict=True))
+
+
 def ensure_database(path, jobs, timelines=True):
     """In a process of its own, since a child's peak memory starts from its parent's."""
     if not path.exists():
@@ -112,6 +121,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--no-timelines", action="store_true", help="as after pruning them")
     parser.add_argument("--times", type=int, default=5, help="how often to run each command")
+    parser.add_argument("--against", nargs=2, metavar=("CHECKOUT", "FILE"))
     arguments = parser.parse_args()
     ensure_database(arguments.file, arguments.jobs, not arguments.no_timelines)
     jobs = describe(arguments.file)
@@ -120,11 +130,17 @@ def main():
         env = environment(folder, arguments.file)
         for call, target_s in (CALLS | dict.fromkeys(SLOW_CALLS)).items():
             words = call.format(job=jobs // 2).split()
-            cost = measure([*JOBGPU, *words], env, 1 if call in SLOW_CALLS else arguments.times)
+            times, beside = 1 if call in SLOW_CALLS else arguments.times, ""
+            if arguments.against:
+                theirs = dict(zip(("PYTHONPATH", "JOBGPU_DB"), arguments.against, strict=True))
+                cost, other = compare(words, [env, env | theirs], times)
+                beside = f"{cost.wall_s / other.wall_s:4.2f} times {other.wall_s:5.2f} s  "
+            else:
+                cost = measure([*JOBGPU, *words], env, times)
             met = target_s and cost.wall_s <= target_s and cost.peak_mb < MAX_MB
             verdict = f"{target_s} s {'met' if met else 'MISSED'}" if target_s else ""
             figures = f"{cost.wall_s:6.2f}  {cost.cpu_s:6.2f}  {cost.peak_mb:4.0f}"
-            print(f"{figures}  {verdict:13} jobgpu {' '.join(words)}", flush=True)
+            print(f"{figures}  {verdict:13} {beside}jobgpu {' '.join(words)}", flush=True)
     print(f"\nLoad average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
 

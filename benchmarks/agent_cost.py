@@ -1,11 +1,13 @@
 """The agent's CPU and memory with 8 replayed GPUs: python -m benchmarks.agent_cost [PART...]
 
 live   real processes in real time, with a job of 1 or 8 GPUs, delivering to a folder and locally
+host   reading a real job of 4 threads and one of 2,000, as often as the agent ever does
 short  real processes, fed 10,000 jobs through the agent's socket as the hooks' client feeds them
 month  the agent's logic in this process, over a 30-day job on a clock that is stepped
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,8 +20,11 @@ from benchmarks.agents import NODE, agent_pids, call_hook, cpu_s, install_replay
 from jobgpu.config.node import AgentConfig
 from jobgpu.gpu.replay import ReplaySource
 from jobgpu.gpu.trace import load_trace
+from jobgpu.host.members import JobHandle
+from jobgpu.host.source import Ask, HostSource
 from jobgpu.node import agent, hook
 from jobgpu.node.process import stop_agent
+from tests.host import programs
 from tests.node.bench import Bench
 
 ALL_GPUS = "0,1,2,3,4,5,6,7"
@@ -60,6 +65,27 @@ def live(seconds=660):
             )
 
 
+def host(seconds=180):
+    """The GPU's level changes all the time, so each job is due every second."""
+    cores = {}
+    with ExitStack() as stack:
+        sources = {}
+        for name in ("few_threads", "many_threads"):
+            job = stack.enter_context(subprocess.Popen([sys.executable, programs.__file__, name]))
+            stack.callback(job.kill)
+            ask = Ask(handle=JobHandle((), root_pid=job.pid), gpu_pids=(job.pid,))
+            sources[name], cores[name] = (HostSource(), ask), 0.0
+        answers = dict.fromkeys(sources, 0)
+        for _ in range(seconds):
+            time.sleep(1)
+            for name, (source, ask) in sources.items():
+                before_s = time.process_time()
+                answers[name] += len(source.read({name: ask}, [name]))
+                cores[name] += (time.process_time() - before_s) / seconds
+    for name, used in cores.items():
+        print(f"{name}: {100 * used:.3f} % of a core, {answers[name]} readings in {seconds} s")
+
+
 def short(jobs=10_000):
     with installed() as folder:
         call_hook(folder, "prolog", 0, "7")  # keeps the reader from being replaced while idle
@@ -96,5 +122,5 @@ def month(days=30, step_s=5):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("live", "short", "month"):
-        {"live": live, "short": short, "month": month}[part]()
+    for part in sys.argv[1:] or ("live", "host", "short", "month"):
+        {"live": live, "host": host, "short": short, "month": month}[part]()

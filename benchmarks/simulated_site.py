@@ -53,12 +53,12 @@ SIZES = {1: 37, 2: 16, 4: 33, 8: 11, 16: 3}
 PARTITIONS = {"h100": 55, "a100": 37, "mig": 8}
 STATES = {"COMPLETED": 75, "FAILED": 10, "CANCELLED": 8, "TIMEOUT": 7}
 BEHAVIOURS = {
-    "training": 40,
-    "bf16_matmul": 10,
-    "memory_bound": 8,
-    "starved_training": 10,
-    "bursty": 8,
-    "one_sm_spin": 4,
+    "llm_training": 40,
+    "bert_batch_256": 10,
+    "cupy_nbody": 8,
+    "jpeg_loader_1": 10,
+    "checkpointing": 8,
+    "jax_mcmc": 4,
     "holds_memory": 6,
     "stops early": 10,
     "idle": 4,
@@ -78,10 +78,12 @@ def summary_for(behaviour, minutes, variant):
     for number in range(READINGS):
         phase = behaviour
         if behaviour == "stops early":
-            phase = "training" if number < READINGS / 2 else "holds_memory"
+            phase = "llm_training" if number < READINGS / 2 else "holds_memory"
         _, reading = rng.choice(steady_readings(IDLE if phase == "idle" else phase))
         values = {name: value * rng.uniform(0.9, 1) for name, value in reading.values.items()}
-        summariser.add(replace(reading, values=values), (number + 1) * window_s, window_s)
+        host = {name: value * rng.uniform(0.9, 1) for name, value in reading.host.items()}
+        noisy = replace(reading, values=values, host=host)
+        summariser.add(noisy, (number + 1) * window_s, window_s)
     return summariser.summary()
 
 

@@ -197,6 +197,16 @@ def test_a_log_can_be_added_to_an_unmeasured_job_from_a_dump(tmp_path):
     assert job["coverage"] == pytest.approx(0.5, abs=0.01)
 
 
+def test_a_log_that_names_no_model_keeps_the_one_that_slurm_gave(tmp_path):
+    (tmp_path / "dump").write_text(DUMP.replace("gres/gpu=1", "gres/gpu=1,gres/gpu:h100=1"))
+    rows = [f"2026/12/25 17:27:{second}, 50" for second in range(40, 60)]
+    (tmp_path / "log").write_text("\n".join(["timestamp, utilization.gpu [%]", *rows]))
+    jobgpu("import", tmp_path / "dump", "--cluster", "lab")
+    jobgpu("import", tmp_path / "log", "--job-id", 7, "--cluster", "lab")
+    assert "1 x h100" in jobgpu("show", 7)
+    assert "h100" in jobgpu("usage", "--by", "model")
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -48,6 +48,14 @@ def week(db, configure, program):
     return config
 
 
+def test_no_line_of_a_command_breaks_within_an_option(db, configure, program, inbox):
+    program("sacctmgr", "true")
+    ran(db, configure(), 1, (5 * HOUR, IDLE), (5 * HOUR, BUSY))
+    jobgpu("mail", "digest")
+    (alice,) = inbox.messages
+    assert '<span style="white-space:nowrap">--dependency=afterok:$first</span>' in html_of(alice)
+
+
 def test_users_coordinators_and_admins_each_get_theirs_once(week, inbox):
     assert "Queued 4 digests" in jobgpu("mail", "digest")
     assert "4 mailed lately" in jobgpu("mail", "digest")

@@ -10,6 +10,7 @@ from pytest import approx
 
 from jobgpu.analysis.assess import assess
 from jobgpu.config import Config
+from jobgpu.gpu.xid import xid_incident
 from jobgpu.model.reading import Process, Reading
 from jobgpu.model.units import GIB
 from jobgpu.report.job import render_job
@@ -312,6 +313,26 @@ def test_work_on_the_cpu_before_any_process_opens_the_gpu_is_not_a_helpers():
     importing = with_host(0, cores=1.0, helper_busiest_thread=1.0, gpu_processes=0.3)
     starting, _ = judged(played((600, importing), (600, BUSY))).phases
     assert starting.meanwhile == "the job computed on 1.0 CPU cores with no process on the GPU"
+
+
+def test_a_start_up_has_no_data_loading_workers():
+    """A process counts as a helper until it opens the GPU, which can be half-way through."""
+    mixed = {"gpu_process_cores": 0.2, "helper_busiest_thread": 0.8, "gpu_processes": 0.6}
+    starting, _ = judged(played((600, with_host(0, cores=1.0, **mixed)), (600, BUSY))).phases
+    assert (starting.cause, starting.meanwhile) == ("cpu_work", "the job computed on 1.0 CPU cores")
+
+
+def test_the_profiler_that_is_suggested_skips_the_start():
+    (command,) = found(run_with(hour_of("jax_mcmc")))["small_kernels"].commands
+    assert "ncu " in command
+    assert "--launch-skip " in command
+
+
+def test_both_of_two_hardware_faults_are_named():
+    cards = [replace(hour_of("llm_training"), incidents=(xid_incident(n),)) for n in (48, 79)]
+    message = found(run_with(*side_by_side(*cards)))["hardware_errors"].message
+    assert "n1:0: Xid 48" in message
+    assert "n1:1: Xid 79" in message
 
 
 @given(st.lists(st.tuples(st.integers(1, 90), st.sampled_from([0, 0.03, 0.4, 1])), min_size=1))

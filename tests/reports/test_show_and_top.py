@@ -80,6 +80,13 @@ def test_an_array_is_summed_up_in_one_screen_without_its_records(db, config):
     assert msgspec.json.decode(msgspec.json.encode(answer), type=JOB.answer) == answer
 
 
+def test_an_arrays_worst_tasks_have_the_hours_that_its_verdict_counts(db, config):
+    store(db, config, *[task(n, "one_sm_spin") for n in range(3)])
+    data = shown("100")
+    by_task = [line["recoverable_gpu_hours"] for line in data["group"]["wasteful_jobs"]]
+    assert sum(by_task) == pytest.approx(data["findings"][0]["gpu_hours_at_stake"], rel=0.02)
+
+
 def test_one_bad_task_is_not_the_verdict_on_its_array(db, config):
     store(db, config, task(0, "holds_memory"), *map(task, range(1, 30)))
     assert "Good use of the GPU time, on the whole" in jobgpu("show", "100").stdout

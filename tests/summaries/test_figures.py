@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from jobgpu import JobgpuError
+from jobgpu.analysis.assess import assess
 from jobgpu.analysis.excuses import Excuse
 from jobgpu.analysis.overview import Overview
 from jobgpu.gpu.xid import xid_incident
@@ -13,7 +14,9 @@ from jobgpu.model.selection import Viewer
 from jobgpu.report import overview_words as words
 from jobgpu.store.assessor import insert_excuse
 from jobgpu.store.change import changing
+from jobgpu.store.runs.rows import load_run
 from tests.builders import BUSY, IDLE, card, summary_of
+from tests.recordings import played
 from tests.summaries.conftest import HOUR_S, at, worked
 
 ALICE = {"users": ("alice",)}
@@ -38,6 +41,36 @@ def test_a_summary_has_the_hours_the_causes_and_the_best_change(jobs):
         ("hangs", 2, "3", approx(8), "idle_tail"),
         ("cpu", 1, "4", approx(2), "never_used"),
     ]
+
+
+def test_busy_gpus_that_do_little_outrank_fewer_idle_hours(jobs):
+    jobs.add(worked(1, 2), user="alice", name="idles")
+    jobs.add(summary_of((10 * HOUR_S, BUSY | {"sm_active": 0.01})), user="bob", name="spins")
+    jobs.add(summary_of((50 * HOUR_S, BUSY | {"sm_active": 0.7})), user="carol", name="healthy")
+    overview = jobs.summary()
+    ranked = [(row.keys["user"], row.recoverable_gpu_hours) for row in overview.users]
+    assert ranked == [("bob", approx(9.9)), ("alice", approx(2)), ("carol", 0)]
+    assert [group.name for group in overview.jobs] == ["spins", "idles"]
+
+
+@pytest.mark.parametrize(
+    "stretches",
+    [
+        [(1200, "llm_training"), (600, "checkpointing:gaps")] * 3,
+        [(3300, IDLE), (11100, BUSY)],
+        [(3600, "llm_training"), (3600, "jpeg_loader_1")],
+        [(3600, "llm_decoding_1")],
+        [(3600, "jax_mcmc")],
+        [(400, IDLE), *[(1000, BUSY), (130, IDLE)] * 3, (400, IDLE)],
+    ],
+    ids=["checkpoints", "late", "slows", "one thread", "small kernels", "a little of each"],
+)
+def test_a_jobs_line_says_what_its_report_says(jobs, stretches):
+    key = jobs.add(played(*stretches))
+    report = assess(load_run(jobs.db, key), jobs.config)
+    (line,) = jobs.summary(**ALICE).jobs
+    assert f"{line.title}." == report.verdict.headline
+    assert line.recoverable_gpu_hours == approx(report.figures.recoverable_gpu_hours)
 
 
 def test_an_array_is_one_line_and_nameless_jobs_are_not(jobs):
@@ -171,6 +204,15 @@ def test_cards_are_listed_for_faults_and_heat_only(jobs):
         ("n1 GPU 2", "2 uncorrected memory errors"),
         ("n1 GPU 1", "throttled for 3.0 h, 30% of its use"),
     ]
+
+
+def test_a_faulty_card_has_what_a_warranty_claim_needs(jobs):
+    jobs.add(worked(1))
+    jobs.add(replace(worked(10), incidents=(replace(xid_incident(79), at_s=2 * HOUR_S),)))
+    (faulty,) = jobs.summary().cards
+    (fault,) = words.card_faults(faulty, "UTC")
+    assert faulty.uuid == "GPU-test-0"
+    assert fault.startswith("2026-03-10 02:00, job 2: Xid 79")
 
 
 def test_mig_instances_do_not_multiply_their_cards_errors(jobs):

@@ -101,6 +101,7 @@ class _Host(Struct, frozen=True, kw_only=True):
     """The job's processes, in the moments in which the GPU was idle."""
 
     figures: dict[str, float]
+    starting: bool
     processes: float
     """How many had a GPU open."""
     own_cores: float | None
@@ -125,6 +126,7 @@ def _host_in(case: Case, device: DeviceFigures, phase: Phase) -> _Host:
     reads = [gaps[name] for name in ("read_mib_s", "disk_read_mib_s") if name in gaps]
     return _Host(
         figures=gaps,
+        starting=phase.kind == "startup",
         processes=processes,
         own_cores=None if own is None else in_gaps(own) / max(1.0, processes),
         helper_cores=helpers,
@@ -178,6 +180,8 @@ def _by_cpu(host: _Host, trial: Trial) -> _Found:
             host.helper_cores or 0.0
         )
         if waits and trial.meets("min_helper_share", helper):
+            if host.starting:  # the program itself passes for a helper until it opens the GPU
+                return "cpu_work", f"the job computed on {host.all_cores:.1f} CPU cores"
             return (
                 "workers",
                 f"helper processes worked flat out on {host.helper_cores:.1f} CPU cores",
