@@ -1,6 +1,7 @@
 """Per-job GPU accounting for Slurm.
 
-The command line, the HTTP API and the SQL views are the public surface. The modules are private.
+The public surface is the command line, the HTTP API, the SQL views and `jobgpu.api`. The other
+modules are private.
 """
 
 __version__ = "2.0.0"

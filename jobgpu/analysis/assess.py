@@ -27,7 +27,7 @@ def assess(
     told: bool = True,
     holdings: Holdings | None = None,
 ) -> Assessment:
-    """A run's figures and findings. Without `told` it has no verdict or phases: none are stored."""
+    """A run's figures and findings. Without `told` it has no phases, which are not stored."""
     run = with_stills(run)
     figures = figures_of(run, holdings)
     hang = hang_in(run, figures, config)
@@ -35,10 +35,11 @@ def assess(
     findings = findings_of(case)
     figures = _with_blame(case.figures, findings)
     assessment = with_excuses(Assessment(run=run, figures=figures, findings=findings), excuses)
-    if not told:
-        return assessment
     verdict = verdict_on(replace(case, figures=assessment.figures), assessment.findings)
-    return replace(assessment, phases=phases_of(case), verdict=verdict)
+    co2_kg = config.accounting.co2_kg(figures.energy_j)
+    return replace(
+        assessment, phases=phases_of(case) if told else (), verdict=verdict, co2_kg=co2_kg
+    )
 
 
 def _with_blame(figures: RunFigures, findings: Sequence[Finding]) -> RunFigures:

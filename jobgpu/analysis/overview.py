@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from jobgpu.analysis.cards import CardTrouble
+from jobgpu.analysis.fleet import Fleet
 from jobgpu.analysis.usage import UsageRow
 from jobgpu.model.assessment import Cause, Finding
 from jobgpu.model.selection import Selection
@@ -12,6 +13,7 @@ from jobgpu.model.selection import Selection
 Scope = Literal["user", "account", "cluster"]
 Trend = Literal["better", "same", "worse"]
 
+MAILED_DAYS = 90
 _NOTABLE_CHANGE = 0.05
 _COMPARABLE_GPU_HOURS = 1.0
 
@@ -28,6 +30,36 @@ def recoverable_ratio(usage: UsageRow | None) -> float | None:
     if usage is None or usage.breakdown.measured <= 0:
         return None
     return min(1.0, usage.recoverable_gpu_hours / usage.breakdown.measured)
+
+
+def change_between(before: UsageRow | None, now: UsageRow | None) -> float | None:
+    """How far the recoverable share has moved, if both have enough hours to tell."""
+    if any(not row or row.breakdown.measured < _COMPARABLE_GPU_HOURS for row in (before, now)):
+        return None
+    return (recoverable_ratio(now) or 0.0) - (recoverable_ratio(before) or 0.0)
+
+
+class Standing(Struct, frozen=True):
+    """How a ranked user has changed, and how often they were told."""
+
+    change: float | None
+    digests: int | None
+    """None for a viewer who may not know of others' mail."""
+
+
+class LastDigest(Struct, frozen=True):
+    """What a user's last digest told them."""
+
+    recoverable_ratio: float
+    sent_at: float
+
+
+def saving_in(usage: UsageRow | None, told: LastDigest | None) -> float | None:
+    """The GPU-hours that would also have been lost at the last digest's recoverable share."""
+    if usage is None or told is None or usage.breakdown.measured < _COMPARABLE_GPU_HOURS:
+        return None
+    fall = told.recoverable_ratio - (recoverable_ratio(usage) or 0.0)
+    return fall * usage.breakdown.measured if fall >= _NOTABLE_CHANGE else None
 
 
 class Period(Struct, frozen=True, kw_only=True):
@@ -142,10 +174,20 @@ class Overview(Struct, frozen=True, kw_only=True):
     users: tuple[UsageRow, ...] = ()
     """The users of an account or the cluster, by their recoverable hours."""
     user_count: int = 0
+    standings: dict[str, Standing] = {}
+    """For each of `users`."""
+    last_digest: LastDigest | None = None
+    """Only in a user's digest."""
     accounts: tuple[UsageRow, ...] = ()
     """Ranked as users are. Only the cluster's overview has these, and the two below."""
     smaller: tuple[SmallerDemand, ...] = ()
     cards: tuple[CardTrouble, ...] = ()
+    fleet: Fleet | None = None
+    """Only the cluster's, once the collector has looked at Slurm."""
+    length_s: float | None = None
+    """How much of the period lies between the first job and now. Only the cluster's has it."""
+    node_trouble: str | None = None
+    """Only in the admins' digest: the nodes that need attention."""
     pruned: bool = False
     """Some of the period's jobs are only in `total`, and their findings are gone."""
     notes: tuple[str, ...] = ()
@@ -174,14 +216,15 @@ class Overview(Struct, frozen=True, kw_only=True):
     @property
     def change(self) -> Trend | None:
         """How the recoverable share moved since the period before, if both have enough hours."""
-        ratios = []
-        for usage in (self.total, self.previous.usage if self.previous else None):
-            if usage is None or usage.breakdown.measured < _COMPARABLE_GPU_HOURS:
-                return None
-            ratios.append(recoverable_ratio(usage) or 0.0)
-        if abs(ratios[0] - ratios[1]) < _NOTABLE_CHANGE:
-            return "same"
-        return "better" if ratios[0] < ratios[1] else "worse"
+        moved = change_between(self.previous.usage if self.previous else None, self.total)
+        if moved is None:
+            return None
+        return "same" if abs(moved) < _NOTABLE_CHANGE else "better" if moved < 0 else "worse"
+
+    @property
+    def saving(self) -> float | None:
+        """The GPU-hours that a user has saved since the last digest, if any."""
+        return saving_in(self.total, self.last_digest)
 
     @property
     def simulated(self) -> bool:

@@ -30,6 +30,7 @@ Key = Literal[
     "reservation",
     "failure",
     "rate",
+    "name",
 ]
 KEYS: tuple[Key, ...] = get_args(Key)
 _BRINGS = {

@@ -120,6 +120,8 @@ def _led_by(finding: Finding, use: Figures) -> Verdict:
         if (speedup := float(finding.evidence.get("max_speedup") or 0)) >= _WORTH_SAYING:
             times = f"{speedup:.1f}" if speedup < 9.95 else f"{speedup:.0f}"
             sentences.append(f"Without it, the job could be up to {times} times as fast.")
+    if stranded := finding.evidence.get("stranded_gpu_hours"):
+        sentences.append(f"That kept up to {gpu_time(float(stranded))} from other jobs.")
     if finding.id == "hung":  # which the cluster or the program may have caused
         sentences.append("Hung time is not held against you.")
     elif not finding.users_fault:

@@ -18,7 +18,16 @@ atexit.register(gc.freeze)
 
 # A command is the function NAME_command in its module.
 SECTIONS = {
-    "Jobs": {"show": "show", "list": "listing", "top": "top", "report": "report", "run": "run"},
+    "Jobs": {
+        "show": "show",
+        "list": "listing",
+        "top": "top",
+        "report": "report",
+        "compare": "next_run",
+        "advise": "next_run",
+        "timeline": "timeline",
+        "run": "run",
+    },
     "Accounting": {
         "usage": "usage",
         "sql": "sql",
@@ -31,6 +40,7 @@ SECTIONS = {
         "import": "importing",
         "erase": "erase",
     },
+    "Cluster": {"capacity": "fleet", "nodes": "fleet"},
     "Mail": {"mail": "mail", "guard": "guard"},
     "Set-up": {"demo": "demo", "install": "install", "uninstall": "install", "doctor": "doctor"},
     "Services": {"agent": "agent", "collect": "collect", "serve": "collect", "db": "db"},

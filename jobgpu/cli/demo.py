@@ -23,7 +23,7 @@ from jobgpu.report.terminal import terminal_style
 def demo_command(folder: Path) -> None:
     """See it all on recordings, with no GPU, Slurm or root.
 
-    Ten workloads that were recorded on an H100 are played through the agent, the store and the
+    Twenty workloads that were recorded on an H100 are played through the agent, the store and the
     reports. Then comes a simulated month of a small cluster, built from the same recordings.
     """
     style = terminal_style()

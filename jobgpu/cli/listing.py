@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Iterator
 from itertools import chain
 from typing import cast
@@ -26,13 +27,23 @@ from jobgpu.client.pages import pages
 from jobgpu.model.selection import Selection
 from jobgpu.queries.jobs import LIST
 from jobgpu.queries.usage import RENEWING, SIMULATED
-from jobgpu.report.columns import column_of
-from jobgpu.report.table import Cells
+from jobgpu.report.columns import LIST_COLUMNS
+from jobgpu.report.table import Cells, Column
+from jobgpu.report.terminal import terminal_style
 from jobgpu.store.runs.listing import SORTS, ListedRun, ListRequest, Sort
 
 _SCREEN_ROWS = 40
 _USUAL = "label user name state start gpu_hours recoverable_gpu_hours coverage gpu_util sm_active"
-_SPARE = ("start", "state", "name", "user")
+_SPARE = (
+    "coverage",
+    "gpu_util",
+    "start",
+    "state",
+    "recoverable_gpu_hours",
+    "user",
+    "name",
+    "sm_active",
+)
 
 
 @click.command()
@@ -85,10 +96,11 @@ def list_command(
         limit=limit,
         offset=((page or 1) - 1) * limit,
     )
-    columns = [column_of(name) for name in ListedRun.__struct_fields__]
+    columns = _fitted(LIST_COLUMNS) if sys.stdout.isatty() else LIST_COLUMNS
     later, notes = pages(config, LIST, request), dict[str, str]()
     first = next(later)
     usual = _usual(request) + ["cost"] * any(run.cost is not None for run in first.runs)
+    usual.append("verdict")
     places = choose_columns(columns, wanted, usual if for_people else None)
     if first.renewing:
         click.echo(RENEWING, err=True)
@@ -109,6 +121,12 @@ def list_command(
         print_notes(format, [f"Times are in {zone.key}.", *filter(None, notes.values())])
     elif "simulated" in notes:
         print_notes(format, [SIMULATED])
+
+
+def _fitted(columns: list[Column]) -> list[Column]:
+    """Leaves the verdict what a terminal has beside a few other columns."""
+    widest = max(30, terminal_style().width - 70)
+    return [replace(each, widest=widest) if each.name == "verdict" else each for each in columns]
 
 
 def _usual(request: ListRequest) -> list[str]:

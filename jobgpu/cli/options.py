@@ -5,7 +5,7 @@ import os
 import pwd
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,14 +16,14 @@ from jobgpu.analysis.periods import month_bounds
 from jobgpu.client.ask import as_collector_has_it
 from jobgpu.config import Config, load_config
 from jobgpu.model.job_id import parse_job
-from jobgpu.model.selection import Selection
+from jobgpu.model.selection import MAX_NAMES, Selection, job_names
 from jobgpu.model.times import read_month, read_time
 from jobgpu.report.terminal import Style
 from jobgpu.scheduler.hostlist import expand
 
 Command = Callable[..., Any]
 T = TypeVar("T")
-MAX_NAMES = 1000
+Given = TypeVar("Given")
 MAX_ROWS = 10**9
 
 _STATES = {
@@ -62,11 +62,11 @@ def own_login() -> str:
         raise JobgpuError("your user id has no name here: give yours with --user") from error
 
 
-def explained(parse: Callable[[str], T]) -> Callable[[str], T]:
+def explained(parse: Callable[[Given], T]) -> Callable[[Given], T]:
     """Makes a parser fit to be a `type`. Some releases of click drop a ValueError's reason."""
 
     @functools.wraps(parse)
-    def parse_or_explain(text: str) -> T:
+    def parse_or_explain(text: Given) -> T:
         try:
             return parse(text)
         except ValueError as error:
@@ -133,7 +133,7 @@ def latest_option(most: int) -> Callable[[Command], Command]:
 
 
 def names_option(
-    *flags: str, metavar: str, help: str, convert: Callable[[str], str] = str
+    *flags: str, metavar: str, help: str, convert: Callable[[str], object] = str
 ) -> Callable[[Command], Command]:
     """Makes an option whose names are separated by commas, or repeated, and passed as a tuple."""
 
@@ -165,11 +165,27 @@ def one_of(names: Iterable[str], synonyms: Mapping[str, str] | None = None) -> C
     return convert
 
 
+def _job_names(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return explained(job_names)(given)
+
+
+_PARTITIONS = names_option(
+    "-r", "--partition", "partitions", metavar="NAMES", help="Only these partitions."
+)
+_CLUSTERS = names_option(
+    "-M", "--cluster", "clusters", metavar="NAMES", help="Only these clusters."
+)
+_MODELS = names_option(
+    "--model", "models", metavar="NAMES", help="Only these GPUs, such as A100,H100."
+)
+_NODES = click.option(
+    "-N", "--nodes", type=to_nodes, metavar="NODES", help="Only these, such as n[1-4]."
+)
 _SELECTING = (
     names_option("-u", "--user", "users", metavar="USERS", help="Only these users' jobs."),
     names_option("-A", "--account", "accounts", metavar="ACCOUNTS", help="Only these accounts."),
-    names_option("-r", "--partition", "partitions", metavar="NAMES", help="Only these partitions."),
-    names_option("-M", "--cluster", "clusters", metavar="NAMES", help="Only these clusters."),
+    _PARTITIONS,
+    _CLUSTERS,
     names_option(
         "-s",
         "--state",
@@ -179,9 +195,24 @@ _SELECTING = (
         help="Only jobs in these states, such as FAILED,TIMEOUT or F,TO.",
     ),
     names_option("-q", "--qos", metavar="NAMES", help="Only jobs with these QOS."),
-    names_option("--model", "models", metavar="NAMES", help="Only these GPUs, such as A100,H100."),
+    _MODELS,
+    _NODES,
     click.option(
-        "-N", "--nodes", type=to_nodes, metavar="NODES", help="Only these, such as n[1-4]."
+        "--name",
+        "names",
+        metavar="NAME",
+        multiple=True,
+        callback=_job_names,
+        help="Only jobs with this name, or these. A * stands for any text.",
+    ),
+    names_option(
+        "-j",
+        "--jobs",
+        "--job",
+        "--array",
+        metavar="IDS",
+        convert=parse_job,
+        help="Only these jobs. An array's id brings all its tasks.",
     ),
     click.option(
         "--sub-accounts/--no-sub-accounts",
@@ -215,16 +246,24 @@ _PERIOD = (
 
 def selection_options(command: Command) -> Command:
     """Gives a command the options that select runs, and passes them as one `selection`."""
+    return _selecting(command, _SELECTING)
 
+
+def device_options(command: Command) -> Command:
+    """The same, with only the options that select a GPU even when it has no job."""
+    return _selecting(command, (_PARTITIONS, _CLUSTERS, _MODELS, _NODES))
+
+
+def _selecting(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
     @functools.wraps(command)
     def with_selection(*args: Any, month: str | None, **given: Any) -> Any:
-        chosen = {name: given.pop(name) for name in Selection.__struct_fields__}
+        chosen = {name: given.pop(name) for name in Selection.__struct_fields__ if name in given}
         chosen["since"], chosen["until"] = period_of(chosen["since"], chosen["until"], month)
         chosen["nodes"] = chosen["nodes"] or ()
         return command(*args, selection=Selection(**chosen), **given)
 
     decorated = period_options(with_selection)
-    for option in reversed(_SELECTING):
+    for option in reversed(options):
         decorated = option(decorated)
     return decorated
 

@@ -1,21 +1,31 @@
+from functools import partial
 from itertools import zip_longest
 
 import click
+from msgspec.structs import replace
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.findings import unknown_settings
-from jobgpu.cli.options import format_option, print_page, selection_options, site_config, to_job
+from jobgpu.cli.options import (
+    format_option,
+    own_login,
+    print_page,
+    selection_options,
+    site_config,
+    to_job,
+)
 from jobgpu.client.ask import ask
+from jobgpu.client.jobs import find_job, latest_job
 from jobgpu.config import Config
 from jobgpu.model.job_id import JobRef
 from jobgpu.model.selection import Selection
-from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest
+from jobgpu.queries.jobs import JobAnswer, JobRequest
 from jobgpu.report.job_json import as_json, group_json, job_json
 from jobgpu.report.terminal import Style, terminal_style
 
 
 @click.command()
-@click.argument("job", type=to_job, metavar="JOB")
+@click.argument("job", type=to_job, metavar="[JOB]", required=False)
 @format_option("text", "json", "markdown", "html")
 @click.option("--explain", is_flag=True, help="Add every rule's figures and thresholds.")
 @click.option(
@@ -27,22 +37,27 @@ from jobgpu.report.terminal import Style, terminal_style
 @click.option("--all", "all_runs", is_flag=True, help="Every run with this id, newest first.")
 @selection_options
 def show_command(
-    job: JobRef, format: str, explain: bool, run: int | None, all_runs: bool, selection: Selection
+    job: JobRef | None,
+    format: str,
+    explain: bool,
+    run: int | None,
+    all_runs: bool,
+    selection: Selection,
 ) -> None:
     """Tell how one job used its GPUs, and what to change.
 
     JOB is 123, an array's task 123_4, or a heterogeneous job's component 123+1. The id of a whole
     array sums up its tasks. A job that still runs is shown as its nodes last reported it.
+    With no JOB, it is your latest.
     """
     if all_runs and (run or format == "html"):
         raise click.UsageError("--all goes with neither --run nor --format html")
     config = site_config()
     for problem in unknown_settings(config.findings):
         click.echo(f"Warning: a setting under [findings.rules] is ignored: {problem}", err=True)
+    job = job or own_latest(config, selection)
     request = JobRequest(job=job, selection=selection, run=run, all_runs=all_runs, explain=explain)
-    answer = ask(config, JOB, request)
-    if not answer.runs and not answer.group:
-        raise JobgpuError(_not_found(job, selection))
+    answer = find_job(partial(ask, config), request)
     style = terminal_style()
     text = _json(answer, all_runs) if format == "json" else _rendered(answer, config, format, style)
     print_page(text, format, style)
@@ -71,9 +86,10 @@ def _rendered(answer: JobAnswer, config: Config, format: str, style: Style) -> s
     )
 
 
-def _not_found(job: JobRef, selection: Selection) -> str:
-    within = "" if selection == Selection() else " that matches these options"
-    return (
-        f"found no GPU job {job.label}{within}. It may be waiting, have only "
-        "just started, have no GPU, or be someone else's. `jobgpu list` shows the jobs you can see."
-    )
+def own_latest(config: Config, selection: Selection) -> JobRef:
+    """The caller's latest job, or for one who has none the latest that they may see."""
+    own = replace(selection, users=selection.users or (own_login(),))
+    for chosen in (own, selection):
+        if job := latest_job(partial(ask, config), chosen):
+            return job
+    raise JobgpuError("found no GPU job that you can see. One appears a minute after its start.")

@@ -1,4 +1,5 @@
 import os
+import re
 import select
 import shutil
 import sys
@@ -16,13 +17,16 @@ from jobgpu.cli.options import format_option, print_page, selection_options, sit
 from jobgpu.client.ask import ask
 from jobgpu.config import Config
 from jobgpu.model.selection import Selection
-from jobgpu.queries.running import MAX_JOBS, RUNNING, Order, RunningRequest
+from jobgpu.queries.running import MAX_JOBS, RUNNING, Order, Running, RunningRequest
 from jobgpu.report.escaping import printable
 from jobgpu.report.terminal import terminal_style
-from jobgpu.report.top import render_top
+from jobgpu.report.top import fitting, render_top
 
 _ORDERS: dict[str, Order] = {"w": "wasted", "s": "start", "u": "user"}
-_KEYS = "q: quit   sort by  w: waste  s: start  u: user"
+_KEYS = "q: quit   arrows, PgUp, PgDn: scroll   sort by  w: waste  s: start  u: user"
+_KEY = re.compile(r"\x1b[\[O]([\d;]*[A-Z~])|(.)", re.DOTALL)
+_MOVES = {"j": 1, "B": 1, "k": -1, "A": -1, "g": -MAX_JOBS * 100, "H": -MAX_JOBS * 100}
+_PAGES = {" ": 1, "6~": 1, "b": -1, "5~": -1}
 # To the alternate screen with no cursor and no wrapping of lines, and back again.
 _OWN_SCREEN, _SHELLS_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
@@ -62,35 +66,51 @@ def top_command(selection: Selection, sort: Order, interval: int, once: bool, fo
 
 
 def _watch(config: Config, request: RunningRequest, interval_s: int) -> None:
-    screen = _screen(config, request)  # a failure at the start is an error, and later a line
+    running = _running(config, request)  # a failure at the start is an error, and later a line
+    screen = _screen(config, running)
     with _whole_terminal(), suppress(KeyboardInterrupt):
         while True:
             lines = f"{screen}{_KEYS}".replace("\n", f"{_CLEAR_LINE}\n")
             click.echo(_HOME + lines + _CLEAR_BELOW, nl=False, color=True)
-            key = _key_within(interval_s)
-            if key in ("q", "Q", "\x04", ""):
+            keys = _keys_within(interval_s)
+            if {"q", "Q", "\x04"} & {*keys}:
                 return
-            request = replace(request, order=_ORDERS.get(key or "", request.order))
+            request = _after(keys, request, running)
             try:
-                screen = _screen(config, request)
+                screen = _screen(config, running := _running(config, request))
             except JobgpuError as error:
                 screen = f"{time.strftime('%X')} trying again: {printable(str(error))}\n"
 
 
-def _screen(config: Config, request: RunningRequest) -> str:
+def _after(keys: list[str], request: RunningRequest, running: Running) -> RunningRequest:
+    """The request that sorts and scrolls as the keys say."""
+    order, offset = request.order, running.offset
+    page = len(fitting(running, shutil.get_terminal_size().lines))
+    for key in keys:
+        order, offset = _ORDERS.get(key, order), 0 if key in _ORDERS else offset
+        offset = max(0, offset + _MOVES.get(key, 0) + _PAGES.get(key, 0) * page)
+    return replace(request, order=order, offset=offset)
+
+
+def _running(config: Config, request: RunningRequest) -> Running:
+    most = min(MAX_JOBS, max(1, shutil.get_terminal_size().lines // 2))
+    return ask(config, RUNNING, replace(request, limit=most))
+
+
+def _screen(config: Config, running: Running) -> str:
     height = shutil.get_terminal_size().lines
-    running = ask(config, RUNNING, replace(request, limit=min(MAX_JOBS, max(1, height // 2))))
     return render_top(running, config, "text", terminal_style(), height=height)
 
 
-def _key_within(seconds: float) -> str | None:
-    """Waits for a key. Returns None if none comes, and '' if the terminal has gone.
+def _keys_within(seconds: float) -> list[str]:
+    """Waits for keys, and names an arrow by the end of its sequence. A lost terminal is a `q`.
 
     All that waits is read, so a held key costs one query.
     """
     if not select.select([sys.stdin], [], [], seconds)[0]:
-        return None
-    return os.read(sys.stdin.fileno(), 1024).decode("latin-1")[-1:]
+        return []
+    typed = os.read(sys.stdin.fileno(), 1024).decode("latin-1") or "q"
+    return ["".join(parts) for parts in _KEY.findall(typed)]
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 import click
 from msgspec.structs import replace
 
+from jobgpu import JobgpuError
 from jobgpu.analysis.usage import KEYS, Key, UsageRequest, UsageRow, figure_columns, key_columns
 from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options, site_config
 from jobgpu.cli.tables import (
@@ -21,6 +22,8 @@ from jobgpu.model import units
 from jobgpu.model.selection import Selection
 from jobgpu.queries.usage import UsagePage
 from jobgpu.report.columns import usage_cells, usage_columns
+from jobgpu.report.escaping import printable
+from jobgpu.report.statement import energy_statement
 from jobgpu.report.table import Cells
 
 _SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile", "gpu": "device"}
@@ -42,6 +45,9 @@ _SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile
     default=None,
     help="End with a row for the whole selection. Text and Markdown have it by default.",
 )
+@click.option(
+    "--statement", is_flag=True, help="In place of a table: the energy and CO2, worded for a paper."
+)
 @columns_option
 @table_format_option
 def usage_command(
@@ -51,6 +57,7 @@ def usage_command(
     reverse: bool,
     limit: int | None,
     total: bool | None,
+    statement: bool,
     wanted: tuple[str, ...],
     format: str,
 ) -> None:
@@ -65,7 +72,12 @@ def usage_command(
       jobgpu usage --by account --month last
     Which card keeps throttling?
       jobgpu usage --by device --since 30d --sort throttled -n 10
+    What did this paper's experiments use?
+      jobgpu usage --name 'ablation-*' --statement
     """
+    if statement:
+        click.echo(_statement(site_config(), selection))
+        return
     config, by, for_people = site_config(), by or ("user",), format in FOR_PEOPLE
     columns = usage_columns(by)
     sort = sort and sort_column(sort, [*key_columns(by), *figure_columns(by)])
@@ -85,6 +97,14 @@ def usage_command(
         print_columns(format, columns, places, chain(rows, last), zone)
     legend = _legend(request, usage, zone) if for_people and usage.rows else []
     print_notes(format, [*legend, *usage.notes])
+
+
+def _statement(config: Config, selection: Selection) -> str:
+    usage, rows = whole_usage(config, UsageRequest(by=("model",), selection=selection, total=True))
+    if usage.total is None:
+        raise JobgpuError("no GPU jobs fit this selection")
+    models = [str(row.keys["model"]) for row in rows if row.keys["model"]]
+    return printable(energy_statement(usage.total, models, config.accounting))
 
 
 def _total_cells(row: UsageRow, by: tuple[Key, ...], named: bool) -> Cells:

@@ -41,7 +41,8 @@ def as_collector_has_it(config: Config, settings: SiteSettings | None = None) ->
         return config
     agent = replace(config.agent, allow_profiling=settings.allow_profiling)
     shared = {name: getattr(settings, name) for name in ("findings", "report", "accounting")}
-    return replace(config, agent=agent, **shared)
+    portal = replace(config.portal, url=settings.portal_url)
+    return replace(config, agent=agent, portal=portal, **shared)
 
 
 def _ask_collector(

@@ -1,75 +1,41 @@
 """The public read API, which gives the JSON that the commands print. It only ever grows."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal
 
-import msgspec
 from flask import Blueprint, Response, request
-from msgspec import Meta, Struct
-from werkzeug.exceptions import BadRequest, NotFound
+from msgspec import Meta
+from werkzeug.exceptions import NotFound
 
 from jobgpu.analysis.usage import Key, UsageRequest
+from jobgpu.client.filters import BadFilter, Filters, Shape, read_filters
 from jobgpu.collector.gate import Readers, as_json
 from jobgpu.model.job_id import parse_job
 from jobgpu.model.selection import Selection
-from jobgpu.model.times import read_time
-from jobgpu.queries.jobs import JOB, JobRequest, assessed
+from jobgpu.queries.jobs import JOB, JobAnswer, JobRequest, assessed
 from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
 from jobgpu.report.columns import usage_json
-from jobgpu.report.job_json import group_json, job_json
+from jobgpu.report.job_json import answer_json, job_json
+from jobgpu.report.table import csv_lines, json_objects
+from jobgpu.report.timeline import TIMELINE_COLUMNS, timeline_of
 from jobgpu.store.select import keys_below
 
-Names = Annotated[tuple[str, ...], Meta(max_length=1000)]
 Cursor = Annotated[int, Meta(ge=0, le=1 << 40)]
-_LISTS = ("user", "account", "partition", "cluster", "state", "qos", "model", "node", "by")
 
 
-class _Selecting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    user: Names = ()
-    account: Names = ()
-    partition: Names = ()
-    cluster: Names = ()
-    state: Names = ()
-    qos: Names = ()
-    model: Names = ()
-    node: Names = ()
-    sub_accounts: bool = True
-    since: str | None = None
-    until: str | None = None
-
-    def selection(self, context: Context) -> Selection:
-        """Turns the URL's parameters into a selection of runs. Raises BadRequest."""
-        since, until = (_time(text, context) for text in (self.since, self.until))
-        if since is not None and until is not None and until <= since:
-            raise BadRequest("until must be later than since")
-        return Selection(
-            users=self.user,
-            accounts=self.account,
-            partitions=self.partition,
-            clusters=self.cluster,
-            states=tuple(state.upper() for state in self.state),
-            qos=self.qos,
-            models=self.model,
-            nodes=self.node,
-            sub_accounts=self.sub_accounts,
-            since=since,
-            until=until,
-        )
-
-
-class _JobsPage(_Selecting, frozen=True, kw_only=True):
-    job: str | None = None
+class _JobsPage(Filters, frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
     cursor: Cursor = 1 << 40
 
 
-class _UsagePage(_Selecting, frozen=True, kw_only=True):
+class _UsagePage(Filters, frozen=True, kw_only=True):
     by: tuple[Key, ...] = ()
     limit: Annotated[int, Meta(ge=1, le=5000)] = 1000
     cursor: Cursor = 0
 
 
-Parameters = TypeVar("Parameters", bound=_Selecting)
+class _TimelinePage(Filters, frozen=True, kw_only=True):
+    format: Literal["json", "csv"] = "json"
 
 
 def read_api(readers: Readers) -> Blueprint:
@@ -88,8 +54,7 @@ def read_api(readers: Readers) -> Blueprint:
         """Gives a page of runs, the last to be stored first."""
         with readers.context() as context:
             page = _parameters(_JobsPage)
-            job = None if page.job is None else parse_job(page.job)
-            chosen = (context.db, context.viewer, job, page.selection(context))
+            chosen = (context.db, context.viewer, _selection(page, context))
             keys = keys_below(*chosen, page.cursor, page.limit + 1)
             cursor = keys[page.limit - 1] if len(keys) > page.limit else None
             return _page(_runs(context, keys[: page.limit]), cursor)
@@ -98,13 +63,17 @@ def read_api(readers: Readers) -> Blueprint:
     def job(job: str) -> Response:
         """Gives one job's newest run, or the summary of its array or components."""
         with readers.context() as context:
-            selection = _parameters(_Selecting).selection(context)
-            answer = JOB.run(context, JobRequest(job=parse_job(job), selection=selection))
-            if answer.group:
-                return as_json(group_json(answer.group))
-            if not answer.runs:
-                raise NotFound(f"no run of job {job} is stored that you may see")
-            return as_json(job_json(answer.runs[0]))
+            return as_json(answer_json(_job(context, job, _parameters(Filters))))
+
+    @api.get("/jobs/<job>/timeline")
+    def timeline(job: str) -> Response:
+        """Gives the figures over time of a job's newest run."""
+        with readers.context() as context:
+            page = _parameters(_TimelinePage)
+            rows = timeline_of(_job(context, job, page))
+            if page.format == "csv":
+                return Response("".join(csv_lines(TIMELINE_COLUMNS, rows)), mimetype="text/csv")
+            return _page(list(json_objects(TIMELINE_COLUMNS, rows)), None)
 
     @api.get("/usage")
     def usage() -> Response:
@@ -113,7 +82,7 @@ def read_api(readers: Readers) -> Blueprint:
             page = _parameters(_UsagePage)
             asked = UsageRequest(
                 by=tuple(dict.fromkeys(page.by)),
-                selection=page.selection(context),
+                selection=_selection(page, context),
                 limit=page.limit + 1,
                 offset=page.cursor,
             )
@@ -124,23 +93,25 @@ def read_api(readers: Readers) -> Blueprint:
     return api
 
 
-def _parameters(shape: type[Parameters]) -> Parameters:
-    given = {
-        name: ",".join(values).split(",") if name in _LISTS else values[-1]
-        for name, values in request.args.lists()
-    }
-    try:
-        return msgspec.convert(given, shape, strict=False)
-    except msgspec.ValidationError as error:
-        reason = str(error).replace("Object contains unknown field", "there is no parameter")
-        raise BadRequest(reason.replace("`$.", "`")) from error
+def _parameters(shape: type[Shape]) -> Shape:
+    return read_filters(dict(request.args.lists()), shape)
 
 
-def _time(text: str | None, context: Context) -> float | None:
+def _selection(filters: Filters, context: Context) -> Selection:
     try:
-        return None if text is None else read_time(text, context.config.accounting.zone)
-    except ValueError as error:
-        raise BadRequest(f"{error}, and a + as %2B") from None
+        return filters.selection(context.config.accounting.zone)
+    except BadFilter as error:
+        spaced = any(" " in (text or "") for text in (filters.since, filters.until))
+        raise BadFilter(f"{error}{', and a + as %2B' * spaced}") from None
+
+
+def _job(context: Context, job: str, filters: Filters) -> JobAnswer:
+    answer = JOB.run(
+        context, JobRequest(job=parse_job(job), selection=_selection(filters, context))
+    )
+    if not (answer.runs or answer.group):
+        raise NotFound(f"no run of job {job} is stored that you may see")
+    return answer
 
 
 def _runs(context: Context, keys: list[int]) -> list[dict[str, Any]]:

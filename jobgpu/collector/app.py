@@ -15,6 +15,7 @@ import jobgpu.queries
 from jobgpu import __version__
 from jobgpu.collector.api import read_api
 from jobgpu.collector.gate import Gate, Readers, as_json, caller, cluster_caller
+from jobgpu.collector.metrics import metrics_routes, scraper
 from jobgpu.collector.writer import Writer
 from jobgpu.config import Config
 from jobgpu.model.record import MAX_BATCH_BYTES, MAX_BATCH_RECORDS, VERSION, Receipts, Status
@@ -39,6 +40,7 @@ def create_app(settings: Callable[[], Config], clock: Callable[[], float] = time
     readers = Readers(settings, clock)
     for routes in (read_api(readers), _for_nodes(Writer(settings)), _for_commands(readers)):
         gate.admit(routes)
+    gate.admit(metrics_routes(settings, clock), partial(scraper, settings))
     return app
 
 

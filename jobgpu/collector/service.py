@@ -49,8 +49,11 @@ def serve(config: Config, address: tuple[str, int], stop: threading.Event) -> No
 
     Whatever is cut short then has no receipt, and is sent again.
     """
-    if config.collector.token_file:
-        read_token(config.collector.token_file)
+    tokens = list(
+        map(read_token, filter(None, (config.collector.token_file, config.metrics.token_file)))
+    )
+    if len(set(tokens)) < len(tokens):
+        raise JobgpuError("metrics.token_file has the nodes' token: give Prometheus one of its own")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns at each burst
     settings = _following_the_file(config)
     app, path = create_app(settings), socket_path(config)

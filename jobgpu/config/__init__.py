@@ -15,6 +15,7 @@ from jobgpu.config.collector import AccessConfig, CollectorConfig
 from jobgpu.config.findings import FindingsConfig, ReportConfig
 from jobgpu.config.mail import GuardConfig, MailConfig
 from jobgpu.config.node import AgentConfig, DcgmConfig, GpuConfig, HostConfig
+from jobgpu.config.portal import MetricsConfig, PortalConfig
 from jobgpu.config.slurm import SlurmConfig
 
 DEFAULT_PATH = Path("/etc/jobgpu/config.toml")
@@ -40,6 +41,8 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     accounting: AccountingConfig = AccountingConfig()
     mail: MailConfig = MailConfig()
     guard: GuardConfig = GuardConfig()
+    portal: PortalConfig = PortalConfig()
+    metrics: MetricsConfig = MetricsConfig()
 
     def __post_init__(self) -> None:
         if not self.state_dir.startswith("/"):

@@ -5,6 +5,8 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct
 
+from jobgpu.model.units import KWH_J
+
 Price = Annotated[float, Meta(ge=0, le=1e9)]
 
 
@@ -82,3 +84,9 @@ class AccountingConfig(
         """The site's time zone: the configured one, else this machine's, else UTC."""
         linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
         return ZoneInfo(self.time_zone or linked.replace("Etc/UTC", "UTC") or "UTC")
+
+    def co2_kg(self, energy_j: float | None) -> float | None:
+        """The CO2 of some of the cards' energy, if both that and the grid's intensity are known."""
+        if energy_j is None or self.grid_kg_co2_per_kwh is None:
+            return None
+        return energy_j / KWH_J * (self.pue or 1) * self.grid_kg_co2_per_kwh

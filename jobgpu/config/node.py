@@ -44,6 +44,11 @@ class AgentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     dcgm_exporter_mapping_dir: str | None = None
     """Keep dcgm-exporter's job-mapping folder here."""
 
+    @property
+    def patience_s(self) -> float:
+        """For how long a node that runs a job may say nothing before it counts as silent."""
+        return 3 * self.snapshot_interval_s + 30
+
     def covers(self, user: str | None, partition: str | None) -> bool:
         """Whether a job of this user in this partition is to be measured."""
         return (not self.users or user in self.users) and (

@@ -15,6 +15,11 @@ CARDS_A_NODE = 4
 HOT_CARD = ("n3", 2)
 """The node and minor of the card with bad cooling."""
 
+CPUS_A_NODE = 32
+MEMORY_A_NODE_BYTES = 512 << 30
+ODD_NODE = "n7"
+"""Reserved and then repaired, it takes only jobs that want all its cores, and ends silent."""
+
 _NODES = ("n1", "n2", "n3", "n4", "n5")
 _MIG_NODE = "n6"
 _MIG_CARDS = ((1, 7, 10_468_982_784), (3, 2, 42_412_802_048))
@@ -43,9 +48,12 @@ def _card(node: str, minor: int) -> Device:
     return replace(RECORDED_CARD, uuid=f"GPU-simulated-{node}-{minor}", minor=minor, index=minor)
 
 
-def _slots() -> list[GpuSlot]:
+def all_slots() -> list[GpuSlot]:
+    """Every device of the cluster."""
     slots = [
-        GpuSlot(n, GRES_TYPE, _card(n, minor)) for n in _NODES for minor in range(CARDS_A_NODE)
+        GpuSlot(n, GRES_TYPE, _card(n, minor))
+        for n in (*_NODES, ODD_NODE)
+        for minor in range(CARDS_A_NODE)
     ]
     for minor, (slices, count, memory_bytes) in enumerate(_MIG_CARDS):
         card, profile = _card(_MIG_NODE, minor), f"{slices}g.{round(memory_bytes / 2**30)}gb"
@@ -66,15 +74,15 @@ class Scheduler:
     """Remembers when each simulated device is next free."""
 
     def __init__(self) -> None:
-        self._free_at = dict.fromkeys(_slots(), 0.0)
+        self._free_at = dict.fromkeys(all_slots(), 0.0)
 
     def place(
-        self, submitted: float, elapsed_s: float, gres_type: str, count: int
+        self, submitted: float, elapsed_s: float, gres_type: str, count: int, odd: bool
     ) -> tuple[float, list[GpuSlot]]:
         """The job's start and its devices, on the nodes that have been free for longest."""
         free_at, by_node = self._free_at, dict[str, list[GpuSlot]]()
         for slot in sorted(free_at, key=free_at.__getitem__):
-            if slot.gres_type == gres_type:
+            if slot.gres_type == gres_type and (slot.node == ODD_NODE) == odd:
                 by_node.setdefault(slot.node, []).append(slot)
         each = min(count, CARDS_A_NODE)
         nodes = sorted(by_node, key=lambda node: free_at[by_node[node][each - 1]])[: count // each]

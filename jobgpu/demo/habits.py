@@ -40,11 +40,14 @@ class Habit(Struct, frozen=True):
     state: str = "COMPLETED"
     interactive: bool = False
     cpus_used: float = 3.0
-    """For each GPU, of the eight that come with it."""
+    """For each GPU."""
     running_hours: float | None = None
     """If set, one more was submitted this long ago."""
     xid: int | None = None
     """An error of the first card's that ends the job."""
+    cpus: int = 8
+    """For each GPU. A job that takes more goes to the odd node."""
+    time_limit_hours: float | None = None
 
 
 _PRETRAIN = (_working("bf16_matmul"),) * 8
@@ -88,4 +91,7 @@ HABITS = (
     ),
     Habit("sim-tutor", "teaching", "labs", (_TRAINING,), (1.5,), (3, 4), 7, "1g.10gb"),
     Habit("sim-tutor", "teaching", "project", (_TRAINING,), (5, 9), (8, 9), 1, "3g.40gb"),
+    Habit(
+        "sim-bio", "biology", "fold", (_TRAINING,), (21, 26), (0, 3), cpus=32, time_limit_hours=168
+    ),
 )

@@ -2,24 +2,35 @@
 
 from collections.abc import Iterator
 from itertools import count
+from math import ceil
 from random import Random
 
 from msgspec.structs import replace
 
-from jobgpu.demo.cluster import CLUSTER, GRES_TYPE, PARTITION, GpuSlot, Scheduler, record_id
+from jobgpu.demo.cluster import (
+    CLUSTER,
+    CPUS_A_NODE,
+    GRES_TYPE,
+    ODD_NODE,
+    PARTITION,
+    GpuSlot,
+    Scheduler,
+    all_slots,
+    record_id,
+)
 from jobgpu.demo.habits import HABITS, Habit
 from jobgpu.demo.stretch import summary_on
 from jobgpu.gpu.xid import xid_incident
 from jobgpu.model.record import VERSION, Record
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
+from jobgpu.model.units import GIB
 
 _SEED = 1
 _HOUR_S = 3600
 _MONTH_S = 29 * 86400
 """A month that is short enough to lie within the last 30 calendar days at any time of day."""
 _FIRST_JOB_ID = 1001
-_CPUS_A_GPU = 8
 
 
 def simulate(now: float) -> list[Run]:
@@ -29,16 +40,24 @@ def simulate(now: float) -> list[Run]:
     for ago_s, hours, habit in sorted(_submissions(random), key=lambda each: -each[0]):
         length_s, first_id = round(hours * _HOUR_S), None
         for task in range(habit.tasks):
-            start, slots = scheduler.place(now - ago_s, length_s, habit.gres_type, len(habit.plans))
+            wants = (habit.gres_type, len(habit.plans), habit.cpus == CPUS_A_NODE)
+            start, slots = scheduler.place(now - ago_s, length_s, *wants)
             job_id = next(job_ids)
             first_id = first_id or job_id
             if start >= now:
                 continue
-            run = _run(habit, job_id, start, length_s, slots, now)
+            run = replace(_run(habit, job_id, start, length_s, slots, now), eligible=now - ago_s)
             if habit.tasks > 1:
                 run = replace(run, array_job_id=first_id, array_task_id=task)
             runs.append(replace(run, records=tuple(_records(habit, run, length_s, slots, now))))
-    return runs
+    return [*runs, _silent_run(next(job_ids), now)]
+
+
+def _silent_run(job_id: int, now: float) -> Run:
+    """A job that only Slurm tells of, since its node's agent says nothing."""
+    slots = [slot for slot in all_slots() if slot.node == ODD_NODE][-1:]
+    run = _run(replace(HABITS[-1], cpus=8), job_id, now - _HOUR_S // 2, 2 * _HOUR_S, slots, now)
+    return replace(run, name="fold-small", eligible=run.start, alive_at=now)
 
 
 def _submissions(random: Random) -> Iterator[tuple[int, float, Habit]]:
@@ -56,6 +75,7 @@ def _run(
     habit: Habit, job_id: int, start: float, length_s: int, slots: list[GpuSlot], now: float
 ) -> Run:
     ended = start + length_s <= now
+    limit_hours = habit.time_limit_hours or ceil(1.5 * max(habit.hours))
     nodes = tuple(dict.fromkeys(slot.node for slot in slots))
     return Run(
         cluster=CLUSTER,
@@ -69,11 +89,13 @@ def _run(
         name=habit.name,
         state=habit.state if ended else "RUNNING",
         interactive=habit.interactive,
-        time_limit_s=length_s if habit.state == "TIMEOUT" else 48 * _HOUR_S,
+        time_limit_s=length_s if habit.state == "TIMEOUT" else limit_hours * _HOUR_S,
         node_count=len(nodes),
         nodes=nodes,
         gpus={habit.gres_type: len(slots)},
-        cpus=_CPUS_A_GPU * len(slots),
+        cpus=(habit.cpus if habit.gres_type == GRES_TYPE else 3) * len(slots),
+        host_memory_bytes=48 * GIB * len(slots),
+        host_memory_peak_bytes=(17 + job_id % 5) * GIB * len(slots) if ended else None,
         cpu_time_s=habit.cpus_used * len(slots) * length_s if ended else None,
         reconciled=ended,
     )

@@ -8,6 +8,7 @@ from msgspec import Struct
 from jobgpu import JobgpuError
 from jobgpu.analysis.overview import Overview
 from jobgpu.config import Config
+from jobgpu.demo.fleet import hear_from_agents, survey_the_past
 from jobgpu.demo.folder import ELSEWHERE, DemoFolder, demo_folder
 from jobgpu.demo.month import simulate
 from jobgpu.demo.recordings import PLAYED_S, RECORDINGS, play_recordings
@@ -53,7 +54,7 @@ def run_demo(path: Path, now: float, style: Style, program: str) -> str:
     with demo_folder(path) as folder:
         config = Config(database=str(_new_database(folder, now)))
         with open_database(config.database, write=True) as db:
-            _store(db, config, [*simulate(now), *play_recordings(now)])
+            _store(db, config, simulate(now), play_recordings(now), now)
             tour = _tour(Context(db, config, OWNER, now))
         _write_pages(folder, tour)
     return render(
@@ -86,14 +87,16 @@ def _new_database(folder: DemoFolder, now: float) -> Path:
     return folder.claim(DATABASE_NAME)
 
 
-def _store(db: Database, config: Config, runs: list[Run]) -> None:
+def _store(db: Database, config: Config, month: list[Run], recorded: list[Run], now: float) -> None:
     """Stores Slurm's word on each run, and then its nodes' records as the collector would."""
     with changing(db, config) as change:
-        for run in runs:
+        for run in (*month, *recorded):
             key = insert_run(db, run)
             for record in run.records:
                 store_record(change, record)
             change.touch(key, run)
+        survey_the_past(db, config, month, now)
+        hear_from_agents(db, month)
 
 
 def _tour(context: Context) -> Tour:

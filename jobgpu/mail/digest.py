@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobgpu import JobgpuError
-from jobgpu.analysis.usage import UsageRequest, UsageRow
+from jobgpu.analysis.overview import saving_in
+from jobgpu.analysis.usage import UsageRequest, UsageRow, add_up_rows
 from jobgpu.config import Config
 from jobgpu.mail.message import compose
 from jobgpu.mail.queue import enqueue
@@ -16,6 +17,7 @@ from jobgpu.model.letter import DIGEST_KINDS, Kind, Mail
 from jobgpu.model.run import ERASED
 from jobgpu.model.selection import OWNER, Selection
 from jobgpu.model.times import DAY_S, day_of
+from jobgpu.queries.nodes import fleet_health
 from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
@@ -23,7 +25,7 @@ from jobgpu.report.overview import overview_json, overview_values
 from jobgpu.scheduler.admin import load_coordinators
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.store.database import Database
-from jobgpu.store.letters import mailed_since, opted_out
+from jobgpu.store.letters import last_digest, mailed_since, opted_out
 from jobgpu.system.files import sole
 
 _BATCH = 100  # mails in one transaction, which keeps the collector waiting
@@ -102,13 +104,21 @@ class Digest:
             counted = [row for row in held if row.keys["account"] not in config.exempt_accounts]
             if user in config.exempt_users or user.startswith(ERASED) or not counted:
                 self.skipped["exempt"] += 1
-            elif sum(r.recoverable_gpu_hours for r in counted) < config.digest_floor_gpu_hours:
+            elif not self._has_news(user, add_up_rows(counted)):
                 self.skipped["under the floor"] += 1
             else:
                 accounts = tuple(str(row.keys["account"] or "") for row in counted)
                 chosen = () if len(counted) == len(held) else accounts
                 own = replace(self._period, users=(user,), accounts=chosen, sub_accounts=False)
                 yield _Plan("user", own, (user,))
+
+    def _has_news(self, user: str, usage: UsageRow) -> bool:
+        """Whether a user has lost enough to be told, or has saved as much since the last digest."""
+        floor = self._config.mail.digest_floor_gpu_hours
+        if usage.recoverable_gpu_hours >= floor:
+            return True
+        told = last_digest(self._context.db, user)
+        return (saving_in(usage, told) or 0.0) >= floor
 
     def _for_accounts(self, rows: list[UsageRow]) -> Iterator[_Plan]:
         accounts = {str(row.keys["account"]) for row in rows if row.keys["account"]}
@@ -151,6 +161,12 @@ class Digest:
         overview = overview_of(self._context, request)
         if overview.total is None:
             return
+        if plan.kind == "user":
+            overview = replace(
+                overview, last_digest=last_digest(self._context.db, plan.recipients[0])
+            )
+        if plan.kind == "cluster" and (health := fleet_health(self._context)).troubled:
+            overview = replace(overview, node_trouble=health.sentence)
         zone = self._config.accounting.zone
         days = [day_of(time or 0, zone) for time in (self._period.since, self._period.until)]
         mail = compose(

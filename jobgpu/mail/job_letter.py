@@ -11,6 +11,7 @@ from jobgpu.model.letter import Mail
 from jobgpu.model.run import Run
 from jobgpu.model.units import duration, listed, plural
 from jobgpu.queries.groups import group_of
+from jobgpu.queries.jobs import with_last
 from jobgpu.queries.query import Context
 from jobgpu.report.job import group_values, job_values
 from jobgpu.report.job_json import group_json, job_json
@@ -33,7 +34,7 @@ def job_letter(context: Context, notice: Notice, lines: list[RunLine], key: str)
         template, values, figures = "array", group_values(group, config, "text"), group_json(group)
     else:
         run = _with_slurms_word(load_run(db, lines[0].key), notice)
-        assessment = assessor(db, config)(run)
+        assessment = with_last(context, assessor(db, config)(run))
         template, values, figures = (
             "job",
             job_values(assessment, config, "text"),

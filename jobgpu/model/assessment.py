@@ -173,6 +173,18 @@ class Offer(Struct, frozen=True, kw_only=True):
     share: float
 
 
+class SinceLast(Struct, frozen=True, kw_only=True):
+    """A run against the last one of the same work."""
+
+    job: str
+    sentence: str
+    speedup: float | None = None
+    """Known if both ran to their end."""
+    gone: tuple[str, ...] = ()
+    new: tuple[str, ...] = ()
+    """The ids of findings that call for a change."""
+
+
 class Assessment(Struct, frozen=True, kw_only=True):
     run: Run
     figures: RunFigures
@@ -186,3 +198,5 @@ class Assessment(Struct, frozen=True, kw_only=True):
     verdict: Verdict = NO_VERDICT
     charges: tuple[Charge, ...] = ()
     """At today's rates, where the site shows a job's cost."""
+    co2_kg: float | None = None
+    since_last: SinceLast | None = None

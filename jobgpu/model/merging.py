@@ -41,6 +41,7 @@ def merged(old: Run, new: Run, zone: tzinfo) -> Run:
     return replace(
         run,
         start=min(row.start for row in rows.values()),
+        eligible=min(filter(None, (old.eligible, new.eligible)), default=None),
         suspended_s=last_part.suspended_s + sum(row.suspended_s for row in rows.values()),
         resizes=tuple(rows[end] for end in sorted(rows)),
     )
@@ -63,7 +64,7 @@ def _overlaid(old: Run, new: Run) -> Run:
         del known["end"]  # a dump's, which is as far as the job had come
     if (old.user or "").startswith(ERASED):
         known |= {name: value for name in _PERSONAL if (value := getattr(old, name))}
-        known["name"] = old.name
+        known |= {"name": old.name, "script_hash": old.script_hash}
     elif old.user and (new.user or "").isdecimal():  # the uid of someone who is gone
         del known["user"]
     run = replace(old, **known)

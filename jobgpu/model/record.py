@@ -17,6 +17,16 @@ Count = Annotated[int, Meta(ge=0, lt=1 << 32)]
 Ending = Literal["running", "epilog", "no_prolog", "no_epilog", "imported"]
 
 
+class AgentWord(Struct, frozen=True, kw_only=True):
+    """What an agent says of itself with each record."""
+
+    version: Annotated[str, Meta(max_length=40)]
+    at: Time
+    """When it put the record in its outbox, by its node's clock."""
+    backlog: Count
+    """How many other records waited there."""
+
+
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -47,6 +57,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     """Sentences for the report, on what kept the measurement from being whole."""
     summaries: tuple[Summary, ...] = ()
+    agent: AgentWord | None = None
+    """It is about the node, and is not stored with the run."""
 
 
 class BadRecord(JobgpuError):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobgpu.model.fleet import NodeShape
 from jobgpu.model.job_id import JobRef
 from jobgpu.model.record import Record
 
@@ -72,6 +73,14 @@ class Run(Struct, frozen=True, kw_only=True):
     """Slurm has given its last word on this run."""
     cancelled_for: Trouble | None = None
     """Why the guard asked Slurm to cancel it."""
+    eligible: float | None = None
+    """From when nothing but the queue kept it from starting."""
+    alive_at: float | None = None
+    """When Slurm last had it running while its nodes were silent."""
+    script_hash: str | None = None
+    """The fingerprint of its script, or '' if Slurm was asked and gave none."""
+    node_shape: NodeShape | None = None
+    """What each of its nodes has today, if they are alike. It is looked up, and not stored."""
     quiet_s: float = 0.0
     """The longest quiet spell that its comment declares. Only the controller tells that."""
     records: tuple[Record, ...] = ()
@@ -90,12 +99,18 @@ class Run(Struct, frozen=True, kw_only=True):
         """The end, or for a running job the last moment that anything is known of."""
         if self.end is not None:
             return self.end
-        return max([self.start, *(record.end for record in self.records)])
+        return max([self.start, self.alive_at or 0.0, *(record.end for record in self.records)])
 
     @property
     def elapsed_s(self) -> float:
         """How long it has run, without the time for which it was suspended."""
         return max(0.0, self.until - self.start - self.suspended_s)
+
+    @property
+    def wait_s(self) -> float | None:
+        """How long it waited in the queue, not counting holds and dependencies."""
+        known = self.eligible is not None and self.eligible <= self.start
+        return self.start - (self.eligible or 0.0) if known else None
 
     @property
     def parts(self) -> tuple[RunPart, ...]:

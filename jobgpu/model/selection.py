@@ -1,6 +1,12 @@
 """Which runs a question is about, and which the person asking may see."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+
+from jobgpu.model.job_id import JobRef
+
+MAX_NAMES = 1000
 
 
 class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -19,6 +25,21 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     nodes: tuple[str, ...] = ()
     sub_accounts: bool = True
     """Whether `accounts` brings those below them in Slurm's hierarchy."""
+    names: tuple[str, ...] = ()
+    """Jobs' names, in which `*` stands for any text."""
+    jobs: tuple[JobRef, ...] = ()
+    """A bare id brings all the tasks of its array."""
+
+
+def job_names(given: Iterable[str]) -> tuple[str, ...]:
+    """The names that texts may mean, each whole or as a list with commas. Raises ValueError."""
+    names = dict.fromkeys(name for text in given for name in (text, *text.split(",")) if name)
+    if len(names) > MAX_NAMES or any(len(name) > 10_000 for name in names):
+        raise ValueError(f"give at most {MAX_NAMES} names, of at most 10,000 characters")
+    # Slurm's names are stored so, where they are not UTF-8.
+    return tuple(
+        n.encode(errors="surrogateescape").decode(errors="backslashreplace") for n in names
+    )
 
 
 class Viewer(Struct, frozen=True, kw_only=True):

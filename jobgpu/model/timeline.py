@@ -32,6 +32,10 @@ class Series(Struct, frozen=True, array_like=True, omit_defaults=True):
         """The highest reading of each point."""
         return self._decoded(bytes(map(max, self.highs or self.points, self.points)))
 
+    def peak(self) -> float:
+        """The highest of the points' means."""
+        return max(self.points.replace(bytes([_GAP]), b""), default=0) * self.top / _TOP
+
     def _decoded(self, points: bytes) -> list[float | None]:
         return [None if point == _GAP else point * self.top / _TOP for point in points]
 

@@ -3,17 +3,25 @@
 import errno
 import logging
 import os
+import time
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobgpu import JobgpuError
+from jobgpu import JobgpuError, __version__
 from jobgpu.config import Config
-from jobgpu.model.record import ACCEPTED, MAX_RECORD_BYTES, Receipt, Record, encode_record
+from jobgpu.model.record import (
+    ACCEPTED,
+    MAX_RECORD_BYTES,
+    AgentWord,
+    Receipt,
+    Record,
+    encode_record,
+)
 from jobgpu.node.layout import NodeFiles
 from jobgpu.system.files import write_atomically
-from jobgpu.system.spool import Batch, drain
+from jobgpu.system.spool import REJECTED, Batch, drain
 
 MAX_OUTBOX_RECORDS = 20_000
 
@@ -26,9 +34,12 @@ def put(files: NodeFiles, record: Record) -> None:
     snapshot = files.outbox / f"{record.id}.running.json"
     # The ending is in the name, so that clearing a delivered file never removes its successor.
     path = files.outbox / f"{record.id}.{record.ending}.json"
-    if not snapshot.exists() and len(os.listdir(files.outbox)) >= MAX_OUTBOX_RECORDS:
+    backlog = len(os.listdir(files.outbox)) - snapshot.exists() - (files.outbox / REJECTED).exists()
+    if not snapshot.exists() and backlog >= MAX_OUTBOX_RECORDS:
         reason = f"the outbox is at its limit of {MAX_OUTBOX_RECORDS} records"
         raise OSError(errno.EDQUOT, reason, str(files.outbox))
+    word = AgentWord(version=__version__, at=round(time.time(), 3), backlog=max(0, backlog))
+    record = replace(record, agent=word)
     write_atomically(path, _within_limit(record), durable=path != snapshot)
     if path != snapshot:
         snapshot.unlink(missing_ok=True)

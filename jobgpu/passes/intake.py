@@ -1,11 +1,13 @@
 """From the bytes of records to the database, so that no record holds up another."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 from jobgpu.config import Config
 from jobgpu.model.record import ACCEPTED, BadRecord, NewerRecord, Receipt, Record, decode_record
-from jobgpu.store.database import Database, is_outage
+from jobgpu.store.database import Database, is_outage, transaction
+from jobgpu.store.fleet.agents import note_agents
 from jobgpu.store.runs.ingest import store_records
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,9 @@ def _stored(db: Database, config: Config, records: Sequence[Record]) -> list[Rec
     if not records:
         return []
     try:
-        store_records(db, config, records)
+        with transaction(db):
+            store_records(db, config, records)
+            note_agents(db, records, time.time())
     except Exception as error:
         if is_outage(error):
             raise

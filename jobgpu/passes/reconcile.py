@@ -11,9 +11,17 @@ from jobgpu.model.times import DAY_S
 from jobgpu.scheduler.accounting import BATCH, Accounting, local_cluster
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.rows import Accounted
+from jobgpu.scheduler.sighting import Sighting
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database, read_mark, transaction, write_mark
-from jobgpu.store.runs.accounted import is_settled, silent_runs, store_accounted, unsettled_runs
+from jobgpu.store.runs.accounted import (
+    amend_run,
+    is_settled,
+    last_words,
+    silent_runs,
+    store_accounted,
+    unsettled_runs,
+)
 from jobgpu.store.runs.ingest import close_run
 
 _OVERLAP_S = 600.0
@@ -26,6 +34,7 @@ _LATE_S = 300.0
 _URGENT_S = 900.0
 _GIVE_UP_S = 7 * DAY_S
 _SILENT_S = 3600.0
+_REPORTS_WITHIN_S = 30.0
 
 JobKey = tuple[str, int]
 
@@ -55,6 +64,31 @@ def reconcile(db: Database, config: Config, now: float) -> bool:
         raise SlurmError("; ".join(dict.fromkeys(map(str, failures.values()))))
     urgent = unsettled_runs(db, now - _URGENT_S) if config.slurm.accounting != "off" else []
     return any(run.end is not None for run in urgent)
+
+
+def follow_running(db: Database, config: Config, cluster: str, seen: Sighting) -> None:
+    """Adds the running jobs that no node has reported, and lets the hours of silent ones grow."""
+    running = {
+        hold.job_id
+        for hold in seen.holds
+        if hold.end is None
+        and (hold.amounts.gpus or hold.amounts.shared)
+        and seen.at - hold.start >= min(_REPORTS_WITHIN_S, 2 * config.agent.snapshot_interval_s)
+        and config.agent.covers(hold.user, hold.partition)
+    }
+    stored = {each.job_id for each in last_words(db, cluster)}
+    for job_ids in batches(running - stored):
+        found = Accounting(config.slurm, cluster).runs_of(job_ids, steps=False)
+        _store(db, config, found, seen.at, lambda run: run.end is None)
+    with changing(db, config) as change:
+        for each in last_words(db, cluster):
+            silent = seen.at - (each.heard_at or 0) > config.agent.patience_s
+            known_for_s = seen.at - (each.alive_at or 0)
+            if each.job_id in running and silent and known_for_s >= _REPORTS_WITHIN_S:
+                amend_run(change, each.key, alive_at=seen.at)
+            elif each.alive_at and not each.heard_at and known_for_s > _SILENT_S:
+                # Slurm no longer has it, and no accounting has told of its end.
+                amend_run(change, each.key, end=each.alive_at, state=None)
 
 
 def windows(since: float, until: float) -> Iterator[tuple[float, float]]:

@@ -14,9 +14,12 @@ from jobgpu.config import Config
 from jobgpu.passes.comments import write_comments
 from jobgpu.passes.intake import take_in
 from jobgpu.passes.reconcile import reconcile
+from jobgpu.passes.scripts import fingerprint_scripts
+from jobgpu.passes.survey import fill_in, survey
 from jobgpu.passes.upkeep import follow_accounts, forget_old, mail_pass
 from jobgpu.store.change import renew_stale
 from jobgpu.store.database import Database, is_outage, open_database
+from jobgpu.store.fleet.agents import note_pass
 from jobgpu.store.runs.behind import catch_up
 from jobgpu.store.runs.doubles import mend_doubles
 from jobgpu.system.files import sole
@@ -93,6 +96,14 @@ def run_pass(
             with _surviving(name, result):
                 patience_s = STEP_PATIENCE_S + config.slurm.timeout_s
                 result.waiting |= _apart(name, config, partial(take, name), patience_s)
+        if steps:
+            with _surviving("noting the pass", result):
+                _apart(
+                    "noting",
+                    config,
+                    partial(note_pass, clock(), len(result.failures)),
+                    STEP_PATIENCE_S,
+                )
     return result
 
 
@@ -125,11 +136,14 @@ def _surviving(name: str, result: PassResult) -> Iterator[None]:
 
 STEPS: dict[str, Step] = {
     "reconciling": reconcile,
+    "scripts": fingerprint_scripts,
     "mending": mend_doubles,
     "catching up": catch_up,
     "job comments": write_comments,
     "mail": mail_pass,
     "accounts": follow_accounts,
+    "surveying": survey,
+    "filling in": fill_in,
     "forgetting": forget_old,
     "renewing": renew_stale,
 }

@@ -1,7 +1,7 @@
 """A whole array, or a heterogeneous job's components, summed up."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
 from typing import Literal
 
@@ -22,6 +22,14 @@ from jobgpu.store.runs.job_runs import Flags, RunLine, figures_of_runs, findings
 from jobgpu.store.runs.rows import load_run
 
 WORST = 5
+Levels = tuple[float, float, float]
+"""The lowest, the median and the highest."""
+SPREADS: dict[str, Callable[[RunLine], float | None]] = {
+    "elapsed_s": lambda line: line.run.elapsed_s if line.run.end else None,
+    "memory_peak_bytes": lambda line: line.memory_peak_bytes,
+    "host_memory_peak_bytes": lambda line: line.run.host_memory_peak_bytes,
+}
+_FAILURES = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 _LONGEST_PAUSE_S = 60 * 86400  # between runs of one job: any more, and the id has come round again
 
 
@@ -49,12 +57,17 @@ class Group(Struct, frozen=True, kw_only=True):
     """How many members are in each state, going by their latest runs."""
     use: Figures
     flags: Flags
-    spread: tuple[float, float, float] | None
-    """The lowest, median and highest efficiency of runs that have the basis of `use`."""
+    spread: Levels | None
+    """The efficiency of the runs that have the basis of `use`."""
     worst: list[RunLine]
     findings: list[Recurring]
     verdict: Verdict = NO_VERDICT
     cost: float | None = None
+    co2_kg: float | None = None
+    spreads: dict[str, Levels] = {}
+    """Those of `SPREADS` that are known."""
+    failed: dict[str, list[int]] = {}
+    """The numbers of the members whose latest run failed, by its state."""
 
     @property
     def member(self) -> str:
@@ -103,8 +116,6 @@ def is_group(job_id: int, lines: Sequence[RunLine]) -> bool:
 
 def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
     """Sums up the runs of an array or a heterogeneous job, which come newest first."""
-    from statistics import median  # it takes time to load, and `list` has no use for it
-
     keys = [line.key for line in lines]
     runs = [line.run for line in lines]
     use, flags = figures_of_runs(context.db, keys)
@@ -132,11 +143,41 @@ def group_of(context: Context, job_id: int, lines: Sequence[RunLine]) -> Group:
         use=use,
         cost=cost_of(chain.from_iterable(shown_charges(context.db, context.config, keys).values())),
         flags=flags,
-        spread=(min(levels), median(levels), max(levels)) if levels else None,
+        co2_kg=context.config.accounting.co2_kg(use.energy_j),
+        spread=_levels(levels),
+        spreads={name: s for name, of in SPREADS.items() if (s := _levels(map(of, lines)))},
+        failed=_failed(latest.values()),
         worst=sorted(lines, key=_worst_first)[:WORST],
-        findings=_recurring(context, keys),
+        findings=[_for_the_array(each, runs) for each in _recurring(context, keys)],
     )
     return replace(group, verdict=_verdict_on(group, context.config.findings))
+
+
+def _levels(values: Iterable[float | None]) -> Levels | None:
+    from statistics import median  # it takes time to load, and `list` has no use for it
+
+    known = [value for value in values if value is not None]
+    return (min(known), median(known), max(known)) if known else None
+
+
+def _failed(runs: Iterable[Run]) -> dict[str, list[int]]:
+    failed: dict[str, list[int]] = {}
+    for run in runs:
+        number = run.het_offset if run.array_task_id is None else run.array_task_id
+        if run.state in _FAILURES and number is not None:
+            failed.setdefault(run.state, []).append(number)
+    return {state: sorted(numbers) for state, numbers in failed.items()}
+
+
+def _for_the_array(recurring: Recurring, runs: Sequence[Run]) -> Recurring:
+    """Puts the array's own range into the advice to pack its tasks, where that packs them all."""
+    finding = recurring.finding
+    tasks = sorted({run.array_task_id or 0 for run in runs})
+    whole = tasks[-1] - tasks[0] + 1 == len(tasks)
+    if not whole or len(tasks) % int(finding.evidence.get("tasks_together") or 1):
+        return recurring
+    commands = (line.replace("FIRST-LAST", f"{tasks[0]}-{tasks[-1]}") for line in finding.commands)
+    return replace(recurring, finding=replace(finding, commands=tuple(commands)))
 
 
 def _worst_first(line: RunLine) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobgpu import JobgpuError
 from jobgpu.analysis.excuses import Excuse, excuses_for
 from jobgpu.analysis.findings.explain import Explanation, explain
+from jobgpu.analysis.same_work import PastRun, since_last
 from jobgpu.model.assessment import Assessment, Offer
 from jobgpu.model.job_id import JobRef
 from jobgpu.model.matching import best_run
@@ -19,10 +20,12 @@ from jobgpu.queries.groups import Group, group_of, is_group, newest_job
 from jobgpu.queries.query import PAGE_ROWS, Context, Query, SiteSettings, site_settings
 from jobgpu.store.assessor import assessor, load_excuses, load_offers
 from jobgpu.store.change import has_stale_runs
+from jobgpu.store.fleet.nodes import shaper
 from jobgpu.store.runs.charges import shown_charges
 from jobgpu.store.runs.job_runs import RunLine, lines_of_job
 from jobgpu.store.runs.listing import ListRequest, RunList, list_runs
 from jobgpu.store.runs.rows import IMPORTED_CLUSTER, load_run, runs_of_job
+from jobgpu.store.runs.same_work import key_before, past_runs
 
 MAX_RUNS = 50
 _MAX_OTHERS = 5
@@ -96,13 +99,27 @@ def _job(context: Context, request: JobRequest) -> JobAnswer:
 
 
 def assessed(context: Context, keys: list[int]) -> list[Assessment]:
-    """Assesses runs from their records, and adds what they are charged."""
+    """Assesses runs from their records, and adds their charges and the last such run."""
     assess = assessor(context.db, context.config)
     charges = shown_charges(context.db, context.config, keys)
     return [
-        replace(assess(load_run(context.db, key)), charges=tuple(charges.get(key, ())))
+        with_last(
+            context, replace(assess(load_run(context.db, key)), charges=tuple(charges.get(key, ())))
+        )
         for key in keys
     ]
+
+
+def with_last(context: Context, assessment: Assessment) -> Assessment:
+    """Adds the line that compares a run with the last one of the same work."""
+    last = _last_before(context, assessment.run)
+    return replace(assessment, since_last=last and since_last(assessment, last))
+
+
+def _last_before(context: Context, run: Run) -> PastRun | None:
+    key = key_before(context.db, context.viewer, run)
+    coverage = context.config.findings.min_coverage
+    return past_runs(context.db, [key], coverage).get(key) if key else None
 
 
 def _others(lines: list[RunLine], shown: list[RunLine], same: list[RunLine]) -> list[OtherRun]:
@@ -138,13 +155,17 @@ class RunSoFar(Struct, frozen=True):
     offers: tuple[Offer, ...] = ()
     excuses: tuple[Excuse, ...] = ()
     settings: SiteSettings | None = None
+    last: PastRun | None = None
+    """The last run of the same work."""
 
 
 def _run_so_far(context: Context, record: Record) -> RunSoFar:
     key = best_run(record, runs_of_job(context.db, record.cluster, record.job_id))
-    run = None if key is None else load_run(context.db, key)
+    run = None if key is None else shaper(context.db)(load_run(context.db, key))
     excuses = excuses_for(run or run_of(record), load_excuses(context.db))
-    return RunSoFar(run, tuple(load_offers(context.db)), tuple(excuses), site_settings(context))
+    last = _last_before(context, run) if run else None
+    offers = tuple(load_offers(context.db))
+    return RunSoFar(run, offers, tuple(excuses), site_settings(context), last)
 
 
 RUN_SO_FAR = Query("run_so_far", Record, RunSoFar, _run_so_far, admin_only=True)

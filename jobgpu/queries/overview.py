@@ -13,28 +13,34 @@ from jobgpu.analysis.cards import CardFault, CardTrouble, troubled_cards
 from jobgpu.analysis.findings import wording_of
 from jobgpu.analysis.findings.hardware import faults_of
 from jobgpu.analysis.overview import (
+    MAILED_DAYS,
     BestChange,
     FindingTotal,
     JobGroup,
     Overview,
     Period,
     Scope,
+    Standing,
+    change_between,
 )
 from jobgpu.analysis.trend import bounds_of, earlier_periods, step_for, steps_of
 from jobgpu.analysis.usage import Key, UsageRequest, UsageRow
 from jobgpu.model.selection import Selection
-from jobgpu.model.times import LATEST
+from jobgpu.model.times import DAY_S, LATEST
 from jobgpu.model.units import iso_time, moment
+from jobgpu.queries.fleet import fleet_of
 from jobgpu.queries.query import Context, Query
 from jobgpu.queries.usage import RENEWING, total_of, usage_query
 from jobgpu.store.assessor import assessor
 from jobgpu.store.change import has_stale_runs
+from jobgpu.store.letters import count_digests
 from jobgpu.store.runs.overview import PeriodRuns
 from jobgpu.store.runs.rows import load_run
 from jobgpu.store.totals.periods import covered_time, totals_zone
 
 MAX_CARDS = 100
 _FAULTS_A_CARD = 3
+_SWEEP_JOBS = 10
 
 
 class OverviewRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -62,6 +68,8 @@ def overview_of(context: Context, request: OverviewRequest) -> Overview:
         day = moment(until, totals_zone(context.db, context.config), "%Y-%m-%d")
         note = f"Pruned jobs, up to {day}, are in the totals of whole days, and in no list."
         overview = replace(overview, pruned=True, notes=(*overview.notes, note))
+    if overview.scope == "cluster":
+        overview = replace(overview, fleet=fleet_of(context, selection))
     if overview.total is None:
         return overview
     if has_stale_runs(context.db, context.config):
@@ -91,6 +99,7 @@ def overview_of(context: Context, request: OverviewRequest) -> Overview:
     if overview.scope != "user":
         users = _usage(context, selection, "user", sort="recoverable_gpu_hours")
         overview = replace(overview, users=tuple(users[: request.rows]), user_count=len(users))
+        overview = replace(overview, standings=_standings(context, overview))
     if overview.scope == "cluster":
         overview = _with_cluster(context, overview, runs, request.rows)
     return overview
@@ -142,6 +151,24 @@ def _earlier(context: Context, selection: Selection, count: int) -> tuple[Period
     return tuple(periods)
 
 
+def _standings(context: Context, overview: Overview) -> dict[str, Standing]:
+    ranked = {str(row.keys["user"]): row for row in overview.users if row.keys["user"]}
+    selection, before = overview.selection, {}
+    if ranked and (last := overview.previous):
+        then = replace(selection, users=tuple(ranked), since=last.since, until=last.until)
+        before = {row.keys["user"]: row for row in _usage(context, then, "user")}
+    until = min(selection.until or 0.0, context.now)
+    # A digest is sent just after the period that it covers.
+    mailed = count_digests(context.db, tuple(ranked), until - MAILED_DAYS * DAY_S, until + DAY_S)
+    return {
+        user: Standing(
+            change_between(before.get(user), row),
+            mailed.get(user, 0) if context.viewer.reads_books else None,
+        )
+        for user, row in ranked.items()
+    }
+
+
 def _with_steps(context: Context, overview: Overview) -> Overview:
     """Adds the chart's steps, without the future and the months before the first job."""
     selection, (first, last) = overview.selection, covered_time(context.db) or (0.0, LATEST)
@@ -160,6 +187,7 @@ def _with_steps(context: Context, overview: Overview) -> Overview:
 def _with_cluster(context: Context, overview: Overview, runs: PeriodRuns, rows: int) -> Overview:
     selection = overview.selection
     devices = _usage(context, selection, "cluster", "device")
+    first, _ = covered_time(context.db) or (0.0, LATEST)
     cards, notes = troubled_cards(devices, runs.hold_ups()), overview.notes
     if len(cards) > MAX_CARDS:
         notes += (f"These are the worst {MAX_CARDS} of {len(cards):,} cards in trouble.",)
@@ -167,6 +195,7 @@ def _with_cluster(context: Context, overview: Overview, runs: PeriodRuns, rows: 
         overview,
         name=", ".join(sorted({str(row.keys["cluster"]) for row in devices})) or overview.name,
         accounts=tuple(_usage(context, selection, "account", sort="recoverable_gpu_hours")[:rows]),
+        length_s=min(selection.until or 0, context.now) - max(selection.since or 0, first),
         smaller=tuple(runs.smaller_demand()),
         cards=tuple(_with_faults(context, runs, cards[:MAX_CARDS])),
         notes=notes,
@@ -225,8 +254,13 @@ def _best_change(context: Context, causes: dict[FindingTotal, int]) -> BestChang
 
 
 def _job_group(context: Context, row: dict[str, Any]) -> JobGroup:
-    judged = assessor(context.db, context.config)(load_run(context.db, row["run"]))
-    worst = judged.run
+    worst = load_run(context.db, row["run"])
+    # Many jobs of one name are a sweep, and are judged as if they had been an array.
+    sweep = row["jobs"] >= _SWEEP_JOBS and worst.array_task_id is None
+    judged = assessor(context.db, context.config)(
+        replace(worst, array_task_id=0) if sweep else worst
+    )
+    short = any(finding.id == "short_tasks" for finding in judged.findings)
     array = bool(row["one_array"]) and row["jobs"] > 1
     return JobGroup(
         user=row["user"],
@@ -239,7 +273,7 @@ def _job_group(context: Context, row: dict[str, Any]) -> JobGroup:
         wasted_ratio=min(1.0, row["wasted"] / row["measured"]),
         recoverable_gpu_hours=row["recoverable"],
         recoverable_ratio=min(1.0, row["recoverable"] / row["measured"]),
-        finding=row["finding"],
+        finding="short_tasks" if short else row["finding"],
         title=judged.verdict.headline.removesuffix("."),
     )
 

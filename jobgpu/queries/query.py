@@ -56,6 +56,7 @@ class SiteSettings(Struct, frozen=True):
     report: SentReportConfig
     accounting: AccountingConfig
     allow_profiling: bool
+    portal_url: str | None = None
 
 
 def site_settings(context: Context, _request: Everything | None = None) -> SiteSettings:
@@ -83,6 +84,7 @@ def site_settings(context: Context, _request: Everything | None = None) -> SiteS
         SentReportConfig(**asdict(config.report), templates=templates),
         AccountingConfig(time_zone=accounting.zone.key, rates=public, **shared),
         config.agent.allow_profiling,
+        config.portal.url,
     )
 
 

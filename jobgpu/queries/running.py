@@ -17,8 +17,6 @@ from jobgpu.store.select import keys_of_running
 MAX_JOBS = 2000
 HISTORY_POINTS = 16
 Order = Literal["wasted", "start", "user"]
-_MISSED_SNAPSHOTS = 3
-_LEAST_PATIENCE_S = 30.0
 
 
 class RunningRequest(Struct, frozen=True, kw_only=True):
@@ -27,6 +25,7 @@ class RunningRequest(Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
     order: Order = "wasted"
     limit: Annotated[int, Meta(ge=1, le=MAX_JOBS)] = MAX_JOBS
+    offset: Annotated[int, Meta(ge=0)] = 0
 
 
 class LiveDevice(Struct, frozen=True, kw_only=True):
@@ -86,6 +85,8 @@ class Running(Struct, frozen=True, kw_only=True):
     """How many jobs run, counted before the limit as `device_count` is."""
     device_count: int
     jobs: list[LiveJob]
+    offset: int = 0
+    """How many come before these. The last job is always listed."""
 
 
 def _hung(job: Assessment) -> Finding | None:
@@ -104,11 +105,13 @@ def _running(context: Context, request: RunningRequest) -> Running:
     assess = assessor(context.db, context.config)
     jobs = [assess(load_run(context.db, key)) for key in keys]
     jobs.sort(key=_ORDERS[request.order])
+    offset = max(0, min(request.offset, len(jobs) - 1))
     return Running(
+        offset=offset,
         now=context.now,
         job_count=len(jobs),
         device_count=sum(len(job.figures.devices) for job in jobs),
-        jobs=[_live_job(job, context) for job in jobs[: request.limit]],
+        jobs=[_live_job(job, context) for job in jobs[offset : offset + request.limit]],
     )
 
 
@@ -144,8 +147,7 @@ def _live_device(device: DeviceFigures, job: Assessment, context: Context) -> Li
     summary, lately = device.summary, device.summary.lately
     sent = max((r.end for r in job.run.records if r.node == device.node), default=context.now)
     age_s = max(0.0, context.now - sent) + lately.reading_age_s if lately else None
-    patience_s = _MISSED_SNAPSHOTS * context.config.agent.snapshot_interval_s + _LEAST_PATIENCE_S
-    fresh = lately if age_s is not None and age_s <= patience_s else None
+    fresh = lately if age_s is not None and age_s <= context.config.agent.patience_s else None
     values = fresh.values if fresh else {}
 
     def ratio(name: str) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobgpu.model.breakdown import Breakdown
+from jobgpu.model.capacity import Capacity
 from jobgpu.model.units import number, time_unit
 from jobgpu.report.terminal import Style
 
@@ -29,6 +30,15 @@ LOOKS = {
     "idle": Look("idle", "░-", "red", "#c94a4a"),
     "unmeasured": Look("not measured", "??", "dim", "#a3a9b1"),
 }
+CAPACITY_LOOKS = {
+    "allocated": Look("allocated to jobs", "█#", "blue", "#2f7fc1"),
+    "stranded": Look("stranded: no cores or memory left", "▓x", "red", "#d9603b"),
+    "free_while_queued": Look("free while jobs queued", "▒+", "yellow", "#e0a526"),
+    "free": Look("free", "░-", "green", "#7fbf9e"),
+    "reserved": Look("reserved, with no job", "▚r", "cyan", "#8a5fc9"),
+    "down": Look("down or drained", "·.", "magenta", "#9c3a62"),
+    "unknown": Look("not seen", "??", "dim", "#a3a9b1"),
+}
 _LEVELS = {True: "_▁▂▃▄▅▆▇█", False: "_..::==##"}
 
 
@@ -43,13 +53,13 @@ class Part(Struct, frozen=True):
     """Its time, in the unit that suits the whole."""
 
 
-def parts_of(breakdown: Breakdown) -> list[Part]:
+def parts_of(breakdown: Breakdown | Capacity) -> list[Part]:
     """The parts of a breakdown that are large enough to see."""
-    total = breakdown.total
-    hours = {name: getattr(breakdown, name) for name in LOOKS}
+    total, looks = breakdown.total, CAPACITY_LOOKS if isinstance(breakdown, Capacity) else LOOKS
+    hours = {name: getattr(breakdown, name) for name in looks}
     _, symbol, in_an_hour = time_unit(total)
     return [
-        Part(name, part, part / total, LOOKS[name], f"{number(part * in_an_hour)} {symbol}")
+        Part(name, part, part / total, looks[name], f"{number(part * in_an_hour)} {symbol}")
         for name, part in hours.items()
         if total and part / total >= 0.005
     ]
@@ -60,7 +70,7 @@ def swatch(part: Part, style: Style, width: int = 1) -> str:
     return style.paint(part.look.glyphs[not style.unicode] * width, part.look.paint)
 
 
-def bar(breakdown: Breakdown, style: Style, width: int) -> str:
+def bar(breakdown: Breakdown | Capacity, style: Style, width: int) -> str:
     """Draws a breakdown as a bar of exactly `width` columns."""
     parts = parts_of(breakdown)
     total = sum(part.ratio for part in parts)

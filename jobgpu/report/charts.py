@@ -5,6 +5,7 @@ import math
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from datetime import tzinfo
 from itertools import groupby
 from statistics import fmean
 from typing import get_args
@@ -44,6 +45,8 @@ class Line(Struct, frozen=True):
     mean: str
     area: str
     """From the lowest reading to the highest."""
+    values: Sequence[str] = ()
+    """The mean of each column, as it is to be read."""
 
 
 class Chart(Struct, frozen=True):
@@ -92,7 +95,7 @@ def timelines(assessment: Assessment) -> list[Chart]:
     cores = "CPU cores in use" + (" on each node" if nodes > 1 else "")
     charts = [
         _chart(assessment, "Activity", activity, 1, 1, units.percent),
-        _chart(assessment, cores, {"host_cores": ""}, max(2, cpus), 1, "{:g}".format),
+        _chart(assessment, cores, {"host_cores": ""}, max(2, cpus), 1, "{:.3g}".format),
         _chart(assessment, "Memory in use", {"memory_used_bytes": ""}, memory, GIB, units.size),
         _chart(assessment, f"Power{whose}", {"power_w": ""}, power, 1, units.watts),
     ]
@@ -135,11 +138,64 @@ def _chart(
     top = capacity if peak <= _OVER_CAPACITY * capacity else peak
     top = _round_up(top / unit or 1) * unit
     lines = [
-        Line(metric, labels[metric], *_paths(means, lows, highs, top))
+        Line(metric, labels[metric], *_paths(means, lows, highs, top), _spelt(means, spell))
         for metric, (means, lows, highs) in columns.items()
         if any(means)
     ]
     return Chart(title, [spell(top), spell(top / 2), "0"], lines)
+
+
+def _spelt(means: Columns, spell: Callable[[float], str]) -> list[str]:
+    return [spell(fmean(known)) if known else units.UNKNOWN for known in means]
+
+
+def overlaid(runs: Sequence[Assessment]) -> list[Chart]:
+    """Charts with a line for each run, from a common start and on the longest one's time axis."""
+    metrics = {main_metric(run.figures) for run in runs}
+    metric = metrics.pop() if len(metrics) == 1 else "gpu_util"
+    charts = [
+        _overlay(runs, METRIC_NAMES[metric], metric, 1, units.percent),
+        _overlay(runs, "Memory in use", "memory_used_bytes", GIB, units.size),
+        _overlay(runs, "Power of a card", "power_w", 1, units.watts),
+    ]
+    return [chart for chart in charts if chart.lines]
+
+
+def _overlay(
+    runs: Sequence[Assessment], title: str, metric: str, unit: float, spell: Callable[[float], str]
+) -> Chart:
+    spans_s = [each.run.until - each.run.start for each in runs]
+    columns = []
+    for each, span_s in zip(runs, spans_s, strict=True):
+        count = max(1, round(_COLUMNS * span_s / max(spans_s)))
+        means = _known_by_column(
+            [history(d, metric, each.run, count) for d in each.figures.devices]
+        )
+        columns.append([*means, *[[]] * (_COLUMNS - len(means))])
+    peak = max((fmean(known) for means in columns for known in means if known), default=0)
+    top = 1.0 if metric in METRIC_NAMES else _round_up(peak / unit or 1) * unit
+    lines = [
+        Line(
+            f"run{place}",
+            each.run.label,
+            _paths(means, means, means, top)[0],
+            "",
+            _spelt(means, spell),
+        )
+        for place, (each, means) in enumerate(zip(runs, columns, strict=True))
+        if any(means)
+    ]
+    return Chart(title, [spell(top), spell(top / 2), "0"], lines)
+
+
+def column_times(start: float | None, span_s: float, zone: tzinfo) -> list[str]:
+    """When each column of a chart is: from the start, and by the clock if there is one start."""
+    pattern = "%-d %b %H:%M" if span_s > 86400 else "%H:%M:%S"
+    return [
+        ("" if start is None else f"{units.moment(start + at_s, zone, pattern)}, ")
+        + f"{units.duration(at_s)} in"
+        for at_s in ((column + 0.5) * span_s / _COLUMNS for column in range(_COLUMNS))
+    ]
 
 
 def _round_up(value: float) -> float:

@@ -6,6 +6,7 @@ from jobgpu.analysis.measures import MEASURES
 from jobgpu.analysis.usage import Key, UsageRow, figure_columns, key_columns
 from jobgpu.model.breakdown import PARTS
 from jobgpu.report.table import Column, json_objects
+from jobgpu.store.runs.listing import ListedRun
 
 _COLUMNS = (
     Column("qos", "text", "QOS"),
@@ -20,6 +21,15 @@ _COLUMNS = (
     Column("elapsed_s", "seconds", "Elapsed"),
     Column("device_count", "count", "GPUs"),
     Column("finding_ids", "text", "Findings"),
+    Column("verdict", "text", "Verdict"),
+    Column("size", "text", "Job size"),
+    Column("wait_p50_s", "seconds", "Median wait"),
+    Column("wait_p90_s", "seconds", "90% within"),
+    Column("needs_attention", "flag", "Attention"),
+    Column("last_seen", "time", "Last word"),
+    Column("backlog", "count", "Backlog"),
+    Column("clock_error_s", "plain", "Clock"),
+    Column("wait_s", "seconds", "Waited"),
     Column("efficiency", "ratio", "Efficiency"),
     Column("memory_peak_bytes", "bytes", "Peak memory"),
     *(Column(name, "flag", name.title()) for name in ("excused", "estimated", "suspect")),
@@ -67,3 +77,7 @@ def usage_cells(row: UsageRow, by: tuple[Key, ...]) -> list[Any]:
 def usage_json(row: UsageRow, by: tuple[Key, ...]) -> dict[str, Any]:
     """A row of usage as the object that JSON output and the API give."""
     return next(json_objects(usage_columns(by), [usage_cells(row, by)]))
+
+
+LIST_COLUMNS = [column_of(name) for name in ListedRun.__struct_fields__]
+"""The columns of a list of runs, in the order of a `ListedRun`'s fields."""

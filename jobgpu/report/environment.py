@@ -22,6 +22,7 @@ from jobgpu.config import Config
 from jobgpu.config.findings import ReportConfig, SentReportConfig
 from jobgpu.report.escaping import Safe, printable_page
 from jobgpu.report.filters import Layout, filters_for
+from jobgpu.report.links import Links
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.system.files import TEMPLATES_DIR
 
@@ -32,7 +33,9 @@ def render(template: str, config: Config, style: Style = PLAIN, /, **values: Any
     """Fills in a template, given by its path under templates/. Its suffix chooses the escaping."""
     kind = template.rpartition(".")[2]
     style = PLAIN if kind in ("md", "html") else style
-    environment = _environment(kind, style, config.report, config.accounting.zone)
+    environment = _environment(
+        kind, style, config.report, config.accounting.zone, config.portal.url
+    )
     try:
         text = environment.get_template(template).render(values)
     except TemplateSyntaxError as error:
@@ -50,7 +53,9 @@ class _Context(Context):
 
 
 @lru_cache(maxsize=16)
-def _environment(kind: str, style: Style, report: ReportConfig, zone: tzinfo | None) -> Environment:
+def _environment(
+    kind: str, style: Style, report: ReportConfig, zone: tzinfo | None, portal_url: str | None
+) -> Environment:
     layout = Layout(kind, style)
     shipped = FileSystemLoader(TEMPLATES_DIR)
     site: BaseLoader = FileSystemLoader(report.templates_dir or [])
@@ -73,6 +78,9 @@ def _environment(kind: str, style: Style, report: ReportConfig, zone: tzinfo | N
     )
     environment.context_class = _Context
     environment.filters.update(filters_for(layout, zone))
+    links = Links(portal_url)
+    environment.filters.update(linked=links.linked)
+    environment.globals.update(url_of=links.url_of)
     environment.globals.update(style=style, version=__version__, paragraph=layout.paragraph)
     environment.globals.update(table_of=layout.table, row_of=layout.row)
     return environment

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from statistics import median
 
 from msgspec import Struct
@@ -19,12 +20,14 @@ from jobgpu.model.money import Charge, cost_of, money, price
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 from jobgpu.model.units import listed, watts
+from jobgpu.queries.groups import Group
 from jobgpu.report.notes import energy_part, sources_of
 
 METRIC_NAMES = {"sm_active": "SM activity", "gpu_util": "GPU-Util"}
 _OUTLIERS = 4
 _OUTLYING = 0.1
 _HISTORY_POINTS = 96
+_MOST_RANGES = 40
 
 
 class DeviceRow(Struct, frozen=True, kw_only=True):
@@ -110,11 +113,15 @@ def _row(device: DeviceFigures, assessment: Assessment, metric: str) -> DeviceRo
 
 def allocation(run: Run, devices: Sequence[DeviceFigures]) -> str:
     """What the job was given, such as `8 x H100 80GB HBM3 on n1 and n2`."""
-    kinds = Counter(map(_kind, devices))
-    what = listed([f"{count:,} x {kind}" for kind, count in kinds.most_common()]) or "No known GPU"
-    nodes = nodes_of(run)
+    what, nodes = kinds_of(devices), nodes_of(run)
     where = listed(nodes) if len(nodes) <= 3 else units.plural(len(nodes), "node")
     return f"{what} on {where}" if nodes else what
+
+
+def kinds_of(devices: Sequence[DeviceFigures]) -> str:
+    """Counts devices by their kind, as in `8 x H100 80GB HBM3`."""
+    kinds = Counter(map(_kind, devices))
+    return listed([f"{count:,} x {kind}" for kind, count in kinds.most_common()]) or "No known GPU"
 
 
 def _kind(device: DeviceFigures) -> str:
@@ -232,3 +239,34 @@ def _now(figures: RunFigures) -> str | None:
     }
     known = [f"{label} {units.percent(mean)}" for label, mean in means.items() if mean is not None]
     return ", ".join(reversed(known))
+
+
+def facts_of_group(group: Group) -> Iterator[tuple[str, str]]:
+    """How an array's tasks differed, and which of them failed, as pairs of a label and a line."""
+
+    def spread(name: str, spell: Callable[[float], str], of: str = "") -> list[str]:
+        if name not in group.spreads:
+            return []
+        least, middle, most = map(spell, group.spreads[name])
+        return [f"{least}{of}" if least == most else f"{least} to {most}{of} (median {middle})"]
+
+    if times := spread("elapsed_s", units.duration, " each"):
+        yield "Time", times[0]
+    memory = spread("memory_peak_bytes", units.size, " on the GPU")
+    if memory := memory + spread("host_memory_peak_bytes", units.size, " on the host"):
+        yield "Memory", ", ".join(memory)
+    for state, numbers in group.failed.items():
+        yield "Failed", f"{group.member}{'s' * (len(numbers) > 1)} {_ranges(numbers)}: {state}"
+    again = sorted(number for numbers in group.failed.values() for number in numbers)
+    if again and group.kind == "array" and not (tasks := _ranges(again)).endswith("..."):
+        yield "Again", f"sbatch --array={tasks} YOUR_SCRIPT"
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Rising numbers as Slurm writes them, such as `3,7-9`."""
+    stretches = [
+        [number for _, number in stretch]
+        for _, stretch in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    ]
+    texts = [str(each[0]) if len(each) == 1 else f"{each[0]}-{each[-1]}" for each in stretches]
+    return ",".join(texts[:_MOST_RANGES] + ["..."] * (len(texts) > _MOST_RANGES))

@@ -54,6 +54,7 @@ def job_values(
         "run": run,
         "figures": figures,
         "verdict": assessment.verdict,
+        "since_last": assessment.since_last,
         "allocation": facts.allocation(run, figures.devices),
         "table": facts.device_table(assessment, _ROWS[format]),
         "facts": list(facts.facts_of(assessment, config.accounting.currency)),
@@ -90,6 +91,7 @@ def group_values(group: Group, config: Config, format: str = "text") -> dict[str
     return _common(config) | {
         "group": group,
         "member": group.member,
+        "task_facts": list(facts.facts_of_group(group)),
         "cost": None if group.cost is None else money(group.cost, config.accounting.currency),
         "verdict": group.verdict,
         "metric": facts.METRIC_NAMES[group.use.efficiency_basis or "gpu_util"],

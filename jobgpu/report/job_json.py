@@ -14,7 +14,8 @@ from jobgpu.model.money import cost_of
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 from jobgpu.model.units import iso_time
-from jobgpu.queries.groups import Group
+from jobgpu.queries.groups import SPREADS, Group, Levels
+from jobgpu.queries.jobs import JobAnswer
 
 SCHEMA = 1
 _AS_THEY_ARE = (
@@ -27,6 +28,11 @@ _AS_THEY_ARE = (
 def as_json(data: object) -> str:
     """JSON as every command prints it."""
     return json.dumps(data, indent=2) + "\n"
+
+
+def answer_json(answer: JobAnswer) -> dict[str, Any]:
+    """The group, or the newest run, of an answer that has one."""
+    return group_json(answer.group) if answer.group else job_json(answer.runs[0])
 
 
 def job_json(assessment: Assessment, explanation: Explanation | None = None) -> dict[str, Any]:
@@ -46,6 +52,9 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
         "energy_estimated": figures.energy_estimated,
         "suspect": figures.suspect,
         "cost": cost_of(assessment.charges),
+        "co2_kg": assessment.co2_kg,
+        "wait_s": run.wait_s,
+        "since_last": to_builtins(assessment.since_last),
         "charges": to_builtins(assessment.charges),
         "cancelled_by_guard": run.cancelled_by_guard,
         "excused": assessment.excused_fraction > 0,
@@ -91,7 +100,7 @@ def job_json(assessment: Assessment, explanation: Explanation | None = None) -> 
 
 def group_json(group: Group) -> dict[str, Any]:
     """A whole array, with a run's keys where they have a meaning, and the key `group`."""
-    job, spread = group.job, group.spread
+    job = group.job
     return {
         "schema": SCHEMA,
         "cluster": job.cluster,
@@ -107,6 +116,7 @@ def group_json(group: Group) -> dict[str, Any]:
         **_use(group.use),
         **to_builtins(group.flags),
         "cost": group.cost,
+        "co2_kg": group.co2_kg,
         "devices": [],
         "verdict": to_builtins(group.verdict),
         "phases": [],
@@ -119,7 +129,9 @@ def group_json(group: Group) -> dict[str, Any]:
             "members": group.members,
             "runs": group.runs,
             "states": group.states,
-            "efficiency_spread": spread and dict(zip(("min", "p50", "max"), spread, strict=True)),
+            "efficiency_spread": _spread(group.spread),
+            **{f"{name}_spread": _spread(group.spreads.get(name)) for name in SPREADS},
+            "failed": group.failed,
             "wasteful_jobs": [
                 {
                     "label": line.run.label,
@@ -134,6 +146,10 @@ def group_json(group: Group) -> dict[str, Any]:
             ],
         },
     }
+
+
+def _spread(levels: Levels | None) -> dict[str, float] | None:
+    return levels and dict(zip(("min", "p50", "max"), levels, strict=True))
 
 
 def _use(use: Figures) -> dict[str, Any]:

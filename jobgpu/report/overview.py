@@ -9,14 +9,15 @@ from urllib.parse import quote
 import msgspec
 
 from jobgpu import JobgpuError
-from jobgpu.analysis.overview import Overview, Period, recoverable_ratio, wasted_ratio
+from jobgpu.analysis.overview import Overview, Period, Standing, recoverable_ratio, wasted_ratio
 from jobgpu.analysis.usage import UsageRow, figure_columns
 from jobgpu.config import Config
 from jobgpu.model.breakdown import PARTS, Breakdown
 from jobgpu.model.units import iso_time
-from jobgpu.report import overview_words
+from jobgpu.report import fleet, overview_words
 from jobgpu.report.environment import SUFFIXES, render
 from jobgpu.report.job_json import SCHEMA, as_json
+from jobgpu.report.links import parameters_of
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.system.files import write_atomically
 
@@ -41,6 +42,12 @@ def overview_values(overview: Overview, config: Config) -> dict[str, Any]:
     return {
         "overview": overview,
         "words": overview_words,
+        "fleet_words": fleet,
+        "scope": parameters_of(selection),
+        "times_of": lambda period: {
+            "since": iso_time(period.since),
+            "until": iso_time(period.until),
+        },
         "wasted_ratio": wasted_ratio,
         "recoverable_ratio": recoverable_ratio,
         "periods": [*reversed(overview.earlier), this],
@@ -87,15 +94,22 @@ def overview_json(overview: Overview) -> Json:
         "findings": msgspec.to_builtins([*overview.causes, *overview.remarks]),
         "causes": msgspec.to_builtins(list(overview.by_cause)),
         "wasteful_jobs": msgspec.to_builtins(list(overview.jobs)),
-        "users": [row.keys | _figures(row) for row in overview.users],
+        "saved_gpu_hours": overview.saving,
+        "users": [row.keys | _figures(row) | _standing(overview, row) for row in overview.users],
         "accounts": [row.keys | _figures(row) for row in overview.accounts],
         "smaller_devices": [
             {**msgspec.to_builtins(demand), "freed_gpu_hours": demand.freed_gpu_hours}
             for demand in overview.smaller
         ],
+        "capacity": fleet.fleet_json(overview),
         "cards": msgspec.to_builtins(list(overview.cards)),
         "notes": list(overview.notes),
     }
+
+
+def _standing(overview: Overview, row: UsageRow) -> Json:
+    known = overview.standings.get(str(row.keys["user"]), Standing(None, None))
+    return {"recoverable_ratio_change": known.change, "digests_sent": known.digests}
 
 
 def _period(period: Period) -> Json:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
 from jobgpu.analysis.cards import CardTrouble
-from jobgpu.analysis.overview import FindingTotal, JobGroup, Overview
+from jobgpu.analysis.overview import MAILED_DAYS, FindingTotal, JobGroup, Overview, Standing
 from jobgpu.analysis.trend import is_midnight, last_day
 from jobgpu.analysis.usage import UsageRow
 from jobgpu.model.times import day_of, read_time
-from jobgpu.model.units import KWH_J, energy, moment, number, percent, plural
+from jobgpu.model.units import KWH_J, UNKNOWN, energy, moment, number, percent, plural
 
 _NEARLY_ALL = 0.99
 
@@ -44,6 +44,8 @@ def subtitle(overview: Overview) -> str:
         "partition": selection.partitions,
         "cluster": () if overview.scope == "cluster" else selection.clusters,
         "state": selection.states,
+        "name": selection.names,
+        "job": tuple(job.label for job in selection.jobs),
     }
     period = _exactly(selection.since or 0.0, selection.until or 0.0, overview.time_zone)
     limits = [f"{key} {', '.join(names)}" for key, names in narrowed.items() if names]
@@ -93,6 +95,39 @@ def trend_sentence(overview: Overview) -> str | None:
     }[overview.change]
 
 
+def saving_sentence(overview: Overview) -> str | None:
+    """What a user has saved since their last digest, if anything."""
+    if overview.saving is None or overview.last_digest is None:
+        return None
+    day = moment(overview.last_digest.sent_at, ZoneInfo(overview.time_zone), "%-d %b")
+    return (
+        f"You saved about {number(overview.saving)} GPU-hours: that much more would have been lost "
+        f"at the {percent(overview.last_digest.recoverable_ratio)} of your last digest, on {day}."
+    )
+
+
+def standing_titles(overview: Overview) -> list[str]:
+    """The titles of the columns that `standing` fills, without any that is unknown for all."""
+    known = overview.standings.values()
+    changed, mailed = (
+        any(getattr(each, n) is not None for each in known) for n in ("change", "digests")
+    )
+    return ["Change"] * changed + ["Mailed"] * mailed
+
+
+def standing(overview: Overview, row: UsageRow | None) -> list[str]:
+    """A ranked user's change in points of recoverable share, and their number of digests."""
+    if row is None or "user" not in row.keys:
+        return []
+    known = overview.standings.get(str(row.keys["user"]), Standing(None, None))
+    points = None if known.change is None else round(100 * known.change)
+    cells = {
+        "Change": UNKNOWN if points is None else f"{points:+}" if points else "0",
+        "Mailed": UNKNOWN if known.digests is None else f"{known.digests:,}",
+    }
+    return [cells[title] for title in standing_titles(overview)]
+
+
 def figures(overview: Overview) -> Iterator[tuple[str, str]]:
     """Yields each known headline figure, with a label that says if it covers only a part."""
     total = overview.total
@@ -136,7 +171,14 @@ def notes(overview: Overview) -> Iterator[str]:
             f"{number(total.unmeasured_gpu_hours)} GPU-hours were not measured, and are held "
             "against nobody."
         )
+    meanings = {
+        "Change": "Change is in points of the recoverable share, since the period before.",
+        "Mailed": f"Mailed counts a user's digests in the last {MAILED_DAYS} days.",
+    }
+    if titles := standing_titles(overview):
+        yield " ".join(map(meanings.__getitem__, titles))
     yield from overview.notes
+    yield from overview.fleet.notes if overview.fleet else ()
 
 
 def members(group: JobGroup) -> str:

@@ -42,14 +42,7 @@ def render_top(
                 "items": to_builtins(running.jobs),
             }
         )
-    entries: list[ShownJob] = []
-    lines = _FRAME_LINES
-    for job in running.jobs:
-        entry = ShownJob(job, _least_busy(job.devices))
-        lines += entry.lines
-        if height and lines > height and entries:
-            break
-        entries.append(entry)
+    entries = fitting(running, height)
     ages_s = [d.reading_age_s or 0.0 for entry in entries for d in entry.devices if _is_fresh(d)]
     longest_name = max((len(d.name) for entry in entries for d in entry.devices), default=0)
     return render(
@@ -67,6 +60,19 @@ def render_top(
         watts=watts,
         paint_of=paint_of,
     )
+
+
+def fitting(running: Running, height: int | None) -> list[ShownJob]:
+    """The jobs that a screen of that height has room for, and at least one."""
+    entries: list[ShownJob] = []
+    lines = _FRAME_LINES
+    for job in running.jobs:
+        entry = ShownJob(job, _least_busy(job.devices))
+        lines += entry.lines
+        if height and lines > height and entries:
+            break
+        entries.append(entry)
+    return entries
 
 
 def _is_fresh(device: LiveDevice) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.run import Run
-from jobgpu.scheduler.commands import run_slurm
+from jobgpu.scheduler.commands import SlurmError, run_slurm
 
 _TIMEOUT_S = 2
 
@@ -37,15 +37,24 @@ def cancel_run(config: SlurmConfig, run: Run) -> None:
     run_slurm(config, "scancel", "--state=RUNNING", f"--user={run.user}", run.label)
 
 
+def batch_script(config: SlurmConfig, job_id: int) -> str:
+    """Asks the controller for a job's script. It is empty if none can be had, for any reason."""
+    try:
+        call = ("scontrol", "write", "batch_script", str(job_id), "-")
+        return run_slurm(config, *call, timeout_s=_TIMEOUT_S)
+    except SlurmError:
+        return ""
+
+
 # From 24.05 there can be several hooks, shown as Prolog[0], Prolog[1] and so on.
 _SETTING = re.compile(r"^(\w+)(?:\[\d+\])? *= (.*)$", re.MULTILINE)
 
 
-def slurm_settings(config: SlurmConfig) -> dict[str, list[str]]:
+def slurm_settings(config: SlurmConfig, *options: str) -> dict[str, list[str]]:
     """Asks for Slurm's settings. Each has a list of values, since there can be several hooks."""
     settings = defaultdict(list)
     for name, value in _SETTING.findall(
-        run_slurm(config, "scontrol", "show", "config", timeout_s=5)
+        run_slurm(config, "scontrol", *options, "show", "config", timeout_s=5)
     ):
         if value != "(null)":
             settings[name].append(value.strip())
@@ -85,9 +94,14 @@ def load_parents(config: SlurmConfig) -> dict[str, set[str]]:
 
 def _shown_pairs(config: SlurmConfig, *what: str) -> list[tuple[str, str]]:
     """The rows of a `sacctmgr show` with two columns that have a value in the second."""
+    return [(row[0], row[1]) for row in shown_rows(config, *what) if len(row) > 1 and row[1]]
+
+
+def shown_rows(config: SlurmConfig, *what: str) -> list[list[str]]:
+    """The rows of a `sacctmgr show`. It takes times in UTC, and gives them in seconds."""
     if config.accounting in ("off", "controller"):
         return []
     call = ("sacctmgr", "--noheader", "--parsable2", "show", *what)
-    text = run_slurm(config, *call, timeout_s=config.timeout_s)
-    rows = (line.partition("|") for line in text.splitlines())
-    return [(name, value) for name, _, value in rows if value]
+    env = {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
+    text = run_slurm(config, *call, timeout_s=config.timeout_s, env=env)
+    return [line.split("|") for line in text.splitlines()]

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from jobgpu.scheduler.commands import SlurmError, run_slurm
 from jobgpu.scheduler.rows import Accounted, SlurmRow, accounted
 from jobgpu.scheduler.sacct import EPOCH_TIMES, new_delimiter, report_unreadable, split_rows
 from jobgpu.scheduler.tres import SHARED, parse_tres, requested_tres
-from jobgpu.scheduler.values import duration_s
+from jobgpu.scheduler.values import count, duration_s
 
 _FIELDS = {  # squeue's names, by those of sacct
     "JobID": "JobArrayID",
@@ -28,6 +29,7 @@ _FIELDS = {  # squeue's names, by those of sacct
     "JobName": "Name",
     "State": "State",
     "ExitCode": "exit_code",
+    "Eligible": "EligibleTime",
     "Start": "StartTime",
     "End": "EndTime",
     "Elapsed": "TimeUsed",
@@ -42,7 +44,7 @@ _FIELDS = {  # squeue's names, by those of sacct
     "Comment": "Comment",
 }
 _QUIET = re.compile(r"jobgpu:quiet(?:=([\w:.-]*\w))?", re.IGNORECASE)
-_NODE_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)(?::[^:,(]+)*:(\d+)")
+_NODE_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)(?::([^:,]*))?(?::no_consume)?:(\d+[KM]?)(?=,|$)")
 
 
 class Controller:
@@ -75,8 +77,8 @@ def units_per_gpu(config: SlurmConfig, cluster: str | None) -> dict[tuple[str, s
     for line in text.splitlines():
         node, _, gres = line.partition(" ")
         totals = dict.fromkeys(("gpu", *SHARED), 0)
-        for name, number in _NODE_GRES.findall(re.sub(r"\([^)]*\)", "", gres)):
-            totals[name] += int(number)
+        for (name, _), number in gres_counts(gres.strip()).items():
+            totals[name] += number
         for name in SHARED:
             if totals[name] and totals["gpu"]:
                 sizes[node, name] = totals[name] / totals["gpu"]
@@ -89,6 +91,7 @@ def queue_rows(
     *options: str,
     timeout_s: float = 30,
     slurm_conf: str = "",
+    cluster: str | None = None,
 ) -> list[SlurmRow]:
     """Asks squeue for rows. A job that the controller has forgotten has none.
 
@@ -96,15 +99,29 @@ def queue_rows(
     """
     delimiter = new_delimiter()
     layout = ",".join(f"{field}:0{delimiter}" for field in fields.values())
-    arguments = ["--noheader", "--all", "--local", "--states=all", f"--Format={layout}", *options]
+    where = f"--clusters={cluster}" if cluster else "--local"
+    arguments = ["--noheader", "--all", where, "--states=all", f"--Format={layout}", *options]
     try:
-        env = EPOCH_TIMES | {"SLURM_CONF": slurm_conf}
+        env = EPOCH_TIMES | {"SLURM_CONF": slurm_conf, "SLURM_BITSTR_LEN": "0"}
         text = run_slurm(config, "squeue", *arguments, timeout_s=timeout_s, env=env)
     except SlurmError as error:
         if "Invalid job id" in str(error):
             return []
         raise
-    return list(split_rows(text, delimiter, list(fields)))
+    return list(split_rows(without_heading(text), delimiter, list(fields)))
+
+
+def without_heading(text: str) -> str:
+    """Asked about another cluster, some releases of squeue and sinfo name it first."""
+    return re.sub(r"\ACLUSTER: .*\n", "", text)
+
+
+def gres_counts(text: str) -> dict[tuple[str, str], int]:
+    """Reads a node's GRES, such as `gpu:a100:4(S:0-1),shard:8`, by name and type."""
+    counts = Counter[tuple[str, str]]()
+    for name, kind, amount in _NODE_GRES.findall(re.sub(r"\([^)]*\)", "", text)):
+        counts[name, kind.lower()] += count(amount) or 0
+    return counts
 
 
 def _ask(config: SlurmConfig, *options: str) -> list[Accounted]:

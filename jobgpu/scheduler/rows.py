@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import tzinfo
 from itertools import product
 
@@ -86,6 +87,7 @@ def accounted(row: SlurmRow, cluster: str, zone: tzinfo | None = None) -> Accoun
         job_id=read_job_id(raw_id).job_id if raw_id else name.job_id + (name.het_offset or 0),
         start=start,
         end=end,
+        eligible=_eligible(row, start, zone),
         # For a uid that it cannot look up, Slurm prints "nobody" or the number.
         user=None if row.get("user") in ("nobody", row.get("uid")) else _text(row, "user"),
         account=_text(row, "account"),
@@ -185,6 +187,14 @@ def _times(row: SlurmRow, state: str | None, told: _Times) -> _Times:
         return start, None, suspended_s, elapsed_s
     end = max(end, start + elapsed_s)
     return start, end, end - start - elapsed_s, elapsed_s
+
+
+def _eligible(row: SlurmRow, start: float, zone: tzinfo | None) -> float | None:
+    """A time that cannot be read leaves the wait unknown, and does not cost the run."""
+    with suppress(ValueError):
+        times = moments(row.get("eligible", ""), zone)
+        return max((time for time in times if time and time <= start), default=None)
+    return None
 
 
 def _time_limit_s(row: SlurmRow) -> float | None:

@@ -13,7 +13,7 @@ _COLUMNS = (
     *("JobID", "JobIDRaw", "Cluster", "User", "Account", "Partition", "QOS", "Reservation"),
     *("JobName", "State", "ExitCode", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
     *("NodeList", "AllocTRES", "ReqMem", "TotalCPU", "TRESUsageInTot", "SubmitLine"),
-    *("AdminComment", "UID"),
+    *("AdminComment", "UID", "Eligible"),
 )
 _ENDED = (
     "BOOT_FAIL,CANCELLED,COMPLETED,DEADLINE,FAILED,NODE_FAIL,OUT_OF_MEMORY,PREEMPTED,REQUEUED,"
@@ -37,6 +37,11 @@ class Sacct:
         """Asks for the runs that ended between two times, without their steps."""
         window = (f"--starttime=uts{since:.0f}", f"--endtime=uts{until:.0f}")
         return self._ask("--allocations", f"--state={_ENDED}", *window)
+
+    def running(self, since: float, until: float) -> list[Accounted]:
+        """Asks for the runs that were under way at any moment between two times."""
+        window = (f"--starttime=uts{since:.0f}", f"--endtime=uts{until:.0f}")
+        return self._ask("--allocations", "--state=RUNNING", *window)
 
     def runs_of(self, job_ids: Sequence[int], *, steps: bool = True) -> list[Accounted]:
         """Asks for every run that has one of these raw ids."""

@@ -61,6 +61,7 @@ def _job_row(job: dict[str, Any]) -> SlurmRow:
         "reservation": _at(job, "reservation.name") or None,
         "state": _state(_at(job, "state.current")),
         "exitcode": f"0:{signal}" if signal else None if code is None else f"{code}:0",
+        "eligible": _at(job, "time.eligible") or None,
         "start": _at(job, "time.start") or None,
         "end": _at(job, "time.end") or None,
         "elapsedraw": _at(job, "time.elapsed"),

@@ -19,6 +19,7 @@ from jobgpu.site import (
     check_delivery,
     check_gpus,
     check_mail,
+    check_nodes,
     check_slurm,
 )
 from jobgpu.site.check import Check
@@ -53,6 +54,7 @@ def examine(settings: Path, node: str) -> Iterator[Check]:
         "Shared folder": (partial(check_delivery.shared_folder_checks, config), 1),
         "State folder": (partial(check_delivery.state_checks, config), 1),
         "Accounting": (partial(check_accounting.checks, config), 2),
+        "Nodes": (partial(check_nodes.checks, config), 2),
         "Findings": (partial(_findings_checks, config), 1),
         "Mail": (partial(check_mail.checks, config), 4),
     }

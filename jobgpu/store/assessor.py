@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from functools import partial
 
 import msgspec
 
@@ -16,15 +15,15 @@ from jobgpu.model.assessment import Assessment, Offer
 from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.store.database import VERSION, Database
+from jobgpu.store.fleet.nodes import shaper
 from jobgpu.store.holdings import holdings_in
 
 
 def assessor(db: Database, config: Config, *, told: bool = True) -> Callable[[Run], Assessment]:
     """Returns `assess`, bound to the site's settings, its kinds of device and its excuses."""
     offers, excuses, holdings = load_offers(db), load_excuses(db), holdings_in(db)
-    return partial(
-        assess, config=config, offers=offers, excuses=excuses, holdings=holdings, told=told
-    )
+    shaped = shaper(db)
+    return lambda run: assess(shaped(run), config, offers, excuses, holdings=holdings, told=told)
 
 
 def basis_of(db: Database, config: Config) -> int:

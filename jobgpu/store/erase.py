@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobgpu import JobgpuError
 from jobgpu.model.run import ERASED
 from jobgpu.store.database import Database, transaction
@@ -15,7 +17,7 @@ from jobgpu.store.trail import Occasion, log_entry
 _PAYERS = ("user", "account")
 _NAMES = {
     **dict.fromkeys(("run_figures", "totals", "finding_totals"), (*_PAYERS, "reservation")),
-    **dict.fromkeys(("invoice_lines", "guard_decisions"), _PAYERS),
+    **dict.fromkeys(("invoice_lines", "guard_decisions", "strandings"), _PAYERS),
     "branches": ("above", "below"),
     "closed_months": ("closed_by",),
     "credits": (*_PAYERS, "made_by"),
@@ -78,7 +80,10 @@ def _in_runs(db: Database, erasure: Erasure) -> None:
         [erasure.login, erasure.login.lower()],
     )
     for (key,) in rows.fetchall():
-        update_run(db, key, erasure.in_fields(load_run(db, key, records=False)))
+        run = load_run(db, key, records=False)
+        # A script can hold the login, and so its hash could confirm a guess.
+        run = replace(run, script_hash="") if run.user == erasure.login else run
+        update_run(db, key, erasure.in_fields(run))
         for record in load_records(db, key):
             save_record(db, key, erasure.in_record(record))
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
+from jobgpu.analysis.overview import LastDigest
 from jobgpu.model.letter import DIGEST_KINDS, Kind, Mail, QueuedMail, State
 from jobgpu.model.selection import Selection, Viewer
 from jobgpu.store.database import Database, transaction
-from jobgpu.store.select import visible
+from jobgpu.store.select import marks_for, visible
 
 # Some queries here say `state != 'sent'` beside another test of the state. SQLite uses the partial
 # index `mail_unsent` only if its condition is repeated.
@@ -108,6 +109,32 @@ def mailed_since(
         [kind, since, test],
     )
     return set(rows)
+
+
+_SENT_TO_USER = "+kind = 'user' AND state = 'sent' AND test_recipient IS NULL"
+
+
+def count_digests(
+    db: Database, users: tuple[str, ...], since: float, until: float
+) -> dict[str, int]:
+    """Counts the digests of their own that these users were sent between two times."""
+    rows = db.execute(
+        f"""SELECT user, count(*) FROM mail WHERE user IN ({marks_for(users)}) AND {_SENT_TO_USER}
+            AND sent_at BETWEEN ? AND ? GROUP BY user""",
+        [*users, since, until],
+    )
+    return dict(rows)
+
+
+def last_digest(db: Database, user: str) -> LastDigest | None:
+    """What the latest digest that reached a user said. Release 1 told the wasted share."""
+    ratio, sent_at = db.execute(
+        f"""SELECT coalesce(json_extract(figures, '$.recoverable_ratio'),
+                            json_extract(figures, '$.wasted_ratio')), max(sent_at)
+            FROM mail WHERE user = ? AND {_SENT_TO_USER}""",
+        [user],
+    ).fetchone()
+    return None if ratio is None else LastDigest(ratio, sent_at)
 
 
 def visible_mail(

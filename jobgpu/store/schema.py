@@ -13,6 +13,7 @@ from sqlite_utils import Database, Migrations
 
 from jobgpu.analysis.measures import shown, stored
 from jobgpu.model.breakdown import PARTS
+from jobgpu.model.capacity import CAPACITY_PARTS
 from jobgpu.store.totals.posting import ALL_TOTALS, Totals
 
 _KEY_TYPES = {"minor": "", "first_of": "INTEGER", "pruned": "INTEGER"}
@@ -67,6 +68,12 @@ def _hangs_and_large_jobs(db: Database) -> None:
 @MIGRATIONS(name="4")
 def _books(db: Database) -> None:
     db.executescript(_script("books.sql"))
+
+
+@MIGRATIONS(name="5")
+def _fleet(db: Database) -> None:
+    parts = ", ".join(f"{part} REAL NOT NULL" for part in CAPACITY_PARTS)
+    db.executescript(Template(_script("fleet.sql")).substitute(parts=parts))
 
 
 def migrate(db: Database) -> None:

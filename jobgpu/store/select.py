@@ -4,7 +4,10 @@ one place that keeps people to their own jobs.
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
+
+from msgspec.structs import astuple
 
 from jobgpu.model.job_id import JobRef
 from jobgpu.model.selection import Selection, Viewer
@@ -24,6 +27,16 @@ WITH_THOSE_BELOW = (
     "SELECT coalesce(below, value) FROM json_each(?) LEFT JOIN branches ON above = value"
 )
 """Selects the accounts in a JSON list, and all below them."""
+_ID, _TASK, _OFFSET = (f"json_extract(value, '$[{place}]')" for place in range(3))
+_BY_ID = [
+    f"SELECT runs.id FROM json_each(?) CROSS JOIN runs ON {condition}"
+    for condition in (
+        f"job_id = {_ID} AND coalesce({_TASK}, {_OFFSET}) IS NULL",
+        f"array_job_id = {_ID} AND coalesce({_TASK}, {_OFFSET}) IS NULL",
+        f"array_job_id = {_ID} AND array_task_id = {_TASK}",
+        f"het_job_id = {_ID} AND {_TASK} IS NULL AND het_offset = coalesce({_OFFSET}, het_offset)",
+    )
+]
 _KEY_OF_RUN = {"runs": "runs.id", "r": "r.run"}
 """For the tables that have a row for each run. `r` is what queries call `run_figures`."""
 
@@ -46,7 +59,30 @@ def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condit
         having = f"SELECT 1 FROM device_figures d WHERE d.run = {_KEY_OF_RUN[table]} AND {devices}"
         terms.append(f"EXISTS ({having})")
         values += names
+    if table in _KEY_OF_RUN:
+        for listing, arguments in _listings(selection):
+            terms.append(f"{_KEY_OF_RUN[table]} IN ({listing})")
+            values += arguments
     return " AND ".join(terms), values
+
+
+def _listings(selection: Selection) -> Iterator[Condition]:
+    """Yields a query for the keys of the runs with the selection's names, and one for its ids."""
+    if selection.names:
+        # A name's own text bounds the search in the index, which a GLOB from a row would not.
+        patterns = [
+            (name.partition("*")[0], re.sub(r"[?[]", r"[\g<0>]", name)) for name in selection.names
+        ]
+        yield (
+            """SELECT runs.id FROM json_each(?) CROSS JOIN runs
+               ON name BETWEEN json_extract(value, '$[0]')
+                           AND json_extract(value, '$[0]') || char(1114111)
+               AND name GLOB json_extract(value, '$[1]')""",
+            [json.dumps(patterns)],
+        )
+    if selection.jobs:
+        ids = json.dumps(list(map(astuple, selection.jobs)))
+        yield " UNION ".join(_BY_ID), [ids] * len(_BY_ID)
 
 
 def on_devices(selection: Selection, table: str) -> Condition:
@@ -77,17 +113,11 @@ def visible_runs(viewer: Viewer, selection: Selection) -> Condition:
 
 def keys_of_job(db: Database, viewer: Viewer, job: JobRef, selection: Selection) -> list[int]:
     """Lists the keys of the runs with that id, newest first. A bare id covers all its parts."""
-    if job.array_task_id is not None:
-        named, ids = "array_job_id = ? AND array_task_id = ?", [job.job_id, job.array_task_id]
-    elif job.het_offset is not None:
-        named, ids = "het_job_id = ? AND het_offset = ?", [job.job_id, job.het_offset]
-    else:
-        named, ids = "job_id = ? OR array_job_id = ? OR het_job_id = ?", [job.job_id] * 3
+    named, ids = next(_listings(Selection(jobs=(job,))))
     where, values = visible_runs(viewer, selection)
     # NOT INDEXED: or SQLite goes through all of a user's runs, when the id leads straight to a few.
     rows = db.execute(
-        f"""SELECT id FROM runs NOT INDEXED
-            WHERE id IN (SELECT id FROM runs WHERE {named}) AND {where}
+        f"""SELECT id FROM runs NOT INDEXED WHERE id IN ({named}) AND {where}
             ORDER BY start DESC, id DESC""",
         [*ids, *values],
     )
@@ -113,12 +143,9 @@ def marks_for(values: tuple[str, ...]) -> str:
 
 
 def keys_below(
-    db: Database, viewer: Viewer, job: JobRef | None, selection: Selection, below: int, limit: int
+    db: Database, viewer: Viewer, selection: Selection, below: int, limit: int
 ) -> list[int]:
     """Lists one page of visible runs' keys under `below`, the last to be stored first."""
-    if job is not None:
-        keys = (key for key in keys_of_job(db, viewer, job, selection) if key < below)
-        return sorted(keys, reverse=True)[:limit]
     where, values = visible_runs(viewer, selection)
     rows = db.execute(
         f"SELECT id FROM runs WHERE id < ? AND {where} ORDER BY id DESC LIMIT ?",

@@ -50,7 +50,10 @@ CREATE VIEW jobs AS SELECT
     wasted_gpu_hours + blamed_gpu_hours AS recoverable_gpu_hours,
     cost,
     runs.reservation,
-    failure
+    failure,
+    tone,
+    headline AS verdict,
+    wait_s
 FROM run_figures JOIN runs ON id = run;
 
 CREATE VIEW devices AS SELECT

@@ -62,7 +62,14 @@ def test_the_walk_would_find_a_leak_in_any_query_or_route(settings):
     store_jobs(config, "alice", "physics", ALICES_JOBS, SECRET)
     found = answers(config, 0)
     silent = {name for name, *_ in found} - {name for name, *_, text in found if SECRET in text}
-    assert silent - ADMINS_ONLY == {"mail-opt-out", "settings", "/v1/status", "/v1/viewer"}
+    assert silent - ADMINS_ONLY == {
+        "mail-opt-out",
+        "settings",
+        "/v1/status",
+        "/v1/viewer",
+        "/metrics",
+        "/v1/jobs/<job>/timeline",
+    }
 
 
 def test_a_site_can_show_all_jobs_to_all_without_making_them_admins(settings):

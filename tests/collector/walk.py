@@ -32,7 +32,7 @@ _KNOWN = {
 }
 _NAMED = {"month": ["2026-09"], "account": ["physics"]}
 _ARGUMENTS = {"account": "physics", "job": "901", "query": "SELECT * FROM runs", "month": "2026-09"}
-_READ_NO_JOBS = {*SECTIONS["Set-up"], "run", "agent", "serve"}
+_READ_NO_JOBS = {*SECTIONS["Set-up"], "run", "agent", "serve", "web"}
 
 
 def _values(kind):
@@ -85,6 +85,7 @@ def command_lines(command=main, words=()):
     arguments = [p.name for p in command.params if isinstance(p, click.Argument)]
     line = [*words, *(_ARGUMENTS.get(name, "901") for name in arguments)]
     flags = {flag for parameter in command.params for flag in parameter.opts}
+    line += ["902"] * (words == ("compare",))
     line += ["--month", "2026-09"] * (words == ("invoice",))
     line += ["--since", "2026-01-01"] * ("--since" in flags)
     line += ["--once"] * ("--once" in flags)

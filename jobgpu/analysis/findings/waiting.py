@@ -15,6 +15,7 @@ _CORES_ALL_USED = 0.9
 def _long_enough(case: Case, trial: Trial, idle_s: float, gpu_hours: float) -> bool:
     return (
         trial.needs(case.working, "no GPU worked")
+        and trial.needs("short_tasks" not in trial.found, "short_tasks covers it")
         and trial.meets("min_idle_s", idle_s)
         and (
             trial.meets("min_idle_share", idle_s / case.run.elapsed_s)

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from jobgpu.analysis.assess import assess
 from jobgpu.analysis.figures import all_nodes_reported
+from jobgpu.analysis.same_work import since_last
 from jobgpu.client.ask import as_collector_has_it
 from jobgpu.config import Config
 from jobgpu.model.record import Record
@@ -121,7 +122,10 @@ def _report(config: Config, entry: queue.Entry, queued_at: float, stop_at: float
     if path is None:
         return told is not None
     site = as_collector_has_it(config, known.settings) if known.settings else config
-    text = render_job(assess(run, site, known.offers, known.excuses), site)
+    assessment = assess(run, site, known.offers, known.excuses)
+    if known.last and known.last.run.user == run.user:
+        assessment = replace(assessment, since_last=since_last(assessment, known.last))
+    text = render_job(assessment, site)
     account = Account(own.user, own.uid, int(env["SLURM_JOB_GID"]))
     suffix = SUFFIX if config.report.automatic == "file" else ""
     outcome = append_once(account, path, _heading(record), _partial(run) + text, suffix)

@@ -111,6 +111,31 @@ def silent_runs(db: Database, ended_before: float, heard_before: float) -> dict[
     return {key: load_run(db, key, records=False) for (key,) in rows.fetchall()}
 
 
+class LastWord(Struct, frozen=True):
+    """A run that has not ended, and when its nodes and Slurm last spoke of it."""
+
+    key: int
+    job_id: int
+    heard_at: float | None
+    alive_at: float | None
+
+
+def last_words(db: Database, cluster: str) -> list[LastWord]:
+    """Lists a cluster's runs that have not ended."""
+    rows = db.execute(
+        """SELECT id, job_id, (SELECT max(end) FROM records WHERE run = runs.id), alive_at
+           FROM runs WHERE end IS NULL AND cluster = ?""",
+        [cluster],
+    )
+    return [LastWord(*row) for row in rows]
+
+
+def amend_run(change: Change, key: int, **fields: object) -> None:
+    """Changes some of a stored run's fields."""
+    change.touch(key)
+    update_run(change.db, key, replace(load_run(change.db, key, records=False), **fields))
+
+
 def stored_runs_of(db: Database, run: Run) -> dict[int, Run]:
     """The stored runs of this run's job, by key.
 

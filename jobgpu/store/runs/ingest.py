@@ -12,6 +12,7 @@ from jobgpu.model.run import Run, run_of
 from jobgpu.store.assessor import note_offers
 from jobgpu.store.change import Change, changing
 from jobgpu.store.database import Database
+from jobgpu.store.fleet.ledger import note_kinds
 from jobgpu.store.holdings import note_holdings
 from jobgpu.store.runs.behind import note_record
 from jobgpu.store.runs.prune import was_pruned
@@ -40,7 +41,7 @@ def store_record(change: Change, record: Record) -> bool:
 
     Returns False if it is no news: the same or a later one is stored, or its run was pruned.
     """
-    db, record = change.db, change.erasures.from_record(record)
+    db, record = change.db, change.erasures.from_record(replace(record, agent=None))
     known = db.execute(
         "SELECT run, ending, end FROM records WHERE record_id = ?", [record.id]
     ).fetchone()
@@ -63,6 +64,7 @@ def store_record(change: Change, record: Record) -> bool:
         if not (known and known[1] == record.ending == "running"):
             update_run(db, key, _widened(db, key, run_of(record)))
     note_offers(db, record)
+    note_kinds(db, record)
     if note_holdings(db, record):
         change.doubt_unreported(record.cluster)
     return True

@@ -83,6 +83,10 @@ class ListedRun(Struct, frozen=True):
     """The ids of its findings with spaces between, the one with most hours at stake first."""
     recoverable_gpu_hours: float | None = None
     cost: float | None = None
+    tone: str | None = None
+    verdict: str | None = None
+    """The headline of its report."""
+    wait_s: float | None = None
 
 
 class RunList(Struct, frozen=True):

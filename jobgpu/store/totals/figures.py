@@ -8,6 +8,7 @@ import msgspec
 from jobgpu.analysis.allocation import spread_of
 from jobgpu.analysis.cards import suspect_in
 from jobgpu.analysis.figures import failure_in
+from jobgpu.analysis.history import peak_cores
 from jobgpu.analysis.measures import MEASURES, stored
 from jobgpu.model.assessment import Assessment, DeviceFigures
 from jobgpu.model.units import KWH_J
@@ -71,6 +72,10 @@ def _run_row(key: int, assessment: Assessment) -> dict[str, Any]:
         "energy_kwh": None if figures.energy_j is None else figures.energy_j / KWH_J,
         "memory_peak_bytes": max((peak for peak in peaks if peak is not None), default=None),
         "excused_fraction": assessment.excused_fraction,
+        "tone": assessment.verdict.tone,
+        "headline": assessment.verdict.headline,
+        "peak_cores": peak_cores(figures),
+        "wait_s": run.wait_s,
     }
 
 

@@ -62,7 +62,8 @@ class UsageQuery:
         # No stored count tells how many jobs ran on some of the nodes.
         self._counts_runs = bool(request.selection.nodes) and "node" not in self._keys
         summed = self._totals.table and (self._totals != BY_DEVICE or self._asks_of_no_jobs())
-        summed = summed and not self._counts_runs
+        by_name = "name" in self._keys or request.selection.names or request.selection.jobs
+        summed = summed and not (self._counts_runs or by_name)
         self._summed = [piece for piece in pieces if summed and piece.span != "part"]
         self._unsummed = [piece for piece in pieces if not summed or piece.span == "part"]
 
@@ -156,9 +157,8 @@ class UsageQuery:
         """The query for the other pieces, which divides the runs' own rows as the totals would."""
         where, values = visible(self._viewer, self._request.selection, "r")
         devices, names = on_devices(self._request.selection, "p")
-        keys = tuple(
-            dict.fromkeys([*self._totals.keys, *BY_JOB.keys, *["node"] * self._counts_runs])
-        )
+        extra = ["node"] * self._counts_runs + ["name"] * ("name" in self._keys)
+        keys = tuple(dict.fromkeys([*self._totals.keys, *BY_JOB.keys, *extra]))
         # Runs are indexed by their ends, and none that overlaps a piece ends more than the
         # longest run's length after it. OFFSET keeps SQLite from decoding a piece for each run.
         overlaps = f"""({_PIECES} FROM json_each(?) LIMIT -1 OFFSET 0) p

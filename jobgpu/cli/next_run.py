@@ -1,0 +1,72 @@
+"""The commands that lead from one run to the next."""
+
+from functools import partial
+
+import click
+from msgspec.structs import replace
+
+from jobgpu import JobgpuError
+from jobgpu.cli.options import (
+    format_option,
+    names_option,
+    own_login,
+    print_page,
+    selection_options,
+    site_config,
+    to_job,
+)
+from jobgpu.client.ask import ask
+from jobgpu.client.jobs import find_job
+from jobgpu.model.job_id import JobRef
+from jobgpu.model.selection import Selection
+from jobgpu.queries.advice import ADVICE, AdviceRequest
+from jobgpu.queries.jobs import JobRequest
+from jobgpu.report.advice import advice_json, advice_lines
+from jobgpu.report.job_json import as_json
+from jobgpu.report.terminal import terminal_style
+
+
+@click.command()
+@click.argument("jobs", type=to_job, nargs=-1, required=True, metavar="JOB JOB...")
+@names_option("-M", "--cluster", "clusters", metavar="NAMES", help="Look only on these clusters.")
+@format_option("text", "json", "markdown", "html")
+def compare_command(jobs: tuple[JobRef, ...], clusters: tuple[str, ...], format: str) -> None:
+    """Put jobs side by side, to see whether a change helped.
+
+    Each is compared with the first. An array's id stands for all its tasks. HTML has their
+    timelines in one chart.
+    """
+    from jobgpu.report.compare import MAX_COMPARED, render_comparison  # `advise` needs no Jinja2
+
+    if not 2 <= len(jobs) <= MAX_COMPARED:
+        raise click.UsageError(f"give between 2 and {MAX_COMPARED} jobs")
+    config, style, selection = site_config(), terminal_style(), Selection(clusters=clusters)
+    asker = partial(ask, config)
+    answers = [find_job(asker, JobRequest(job=job, selection=selection)) for job in jobs]
+    print_page(render_comparison(answers, config, format, style), format, style)
+
+
+@click.command()
+@click.argument("job", type=to_job, metavar="[JOB]", required=False)
+@selection_options
+@format_option("text", "json")
+def advise_command(job: JobRef | None, selection: Selection, format: str) -> None:
+    """Give the #SBATCH lines for the next run of some work.
+
+    They cover every run of the same work as JOB, or as your latest job with that --name. After a
+    change that makes the old runs a poor guide, leave them out with --since.
+
+    \b
+      jobgpu advise 123
+      jobgpu advise --name train --since 7d
+    """
+    config, style = site_config(), terminal_style()
+    own = selection if job or selection.users else replace(selection, users=(own_login(),))
+    for chosen in dict.fromkeys([own, selection]):
+        if advice := ask(config, ADVICE, AdviceRequest(job=job, selection=chosen)).advice:
+            lines = "".join(f"{line}\n" for line in advice_lines(advice, style))
+            print_page(as_json(advice_json(advice)) if format == "json" else lines, format, style)
+            return
+    raise JobgpuError(
+        "found no such GPU job that has ended. `jobgpu list` shows those you can see."
+    )

@@ -1,0 +1,1 @@
+"""What the site owns: its nodes, their agents, and where their GPU-hours went."""
