@@ -24,7 +24,7 @@ class Browser:
         self.events = []
         target = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Network", "Log"):
+        for domain in ("Page", "Network", "Log", "Runtime"):
             self.call(f"{domain}.enable")
 
     def call(self, method, **params):
@@ -52,12 +52,14 @@ class Browser:
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.call("Emulation.setEmulatedMedia", media=media, features=features)
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=path if isinstance(path, str) else path.as_uri())
         while not (self._seen("Page.frameNavigated") and self._seen("Page.loadEventFired")):
             self._receive()
 
     def evaluate(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        reply = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
@@ -71,7 +73,8 @@ class Browser:
     @property
     def complaints(self):
         """A request that the page's own policy blocked shows here."""
-        return [event["entry"]["text"] for event in self._seen("Log.entryAdded")]
+        thrown = [str(event["exceptionDetails"]) for event in self._seen("Runtime.exceptionThrown")]
+        return thrown + [event["entry"]["text"] for event in self._seen("Log.entryAdded")]
 
 
 @contextmanager

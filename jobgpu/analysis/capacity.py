@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from jobgpu.model.capacity import Appetite, Capacity, Spare
 from jobgpu.model.device import mig_named
-from jobgpu.scheduler.history import Remembered, Spell
+from jobgpu.scheduler.history import NodeSpell, Remembered
 from jobgpu.scheduler.sighting import DOWN_FLAGS, Hold, SeenNode, Sighting, Waiting
 
 Place = tuple[str, str]
@@ -218,7 +218,7 @@ def divided_by_accounting(
     return parts
 
 
-def _by_node(spells: Iterable[Spell]) -> defaultdict[str, list[Spell]]:
+def _by_node(spells: Iterable[NodeSpell]) -> defaultdict[str, list[NodeSpell]]:
     found = defaultdict(list)
     for spell in spells:
         for name in spell.nodes:
@@ -226,7 +226,7 @@ def _by_node(spells: Iterable[Spell]) -> defaultdict[str, list[Spell]]:
     return found
 
 
-def nodes_then(layout: Spell, nodes: Sequence[SeenNode]) -> list[SeenNode]:
+def nodes_then(layout: NodeSpell, nodes: Sequence[SeenNode]) -> list[SeenNode]:
     """Those of today's nodes that the cluster had then, if they make up all its devices."""
     names = set(layout.nodes)
     present = [node for node in nodes if node.name in names]

@@ -64,7 +64,7 @@ def _if_measured(side: Side, hours: float) -> float | None:
     return hours if (side.use.coverage or 0) >= _WHOLE else None
 
 
-class Difference(Struct, frozen=True, kw_only=True):
+class Contrast(Struct, frozen=True, kw_only=True):
     """A later job against the first."""
 
     job: str
@@ -77,7 +77,7 @@ class Difference(Struct, frozen=True, kw_only=True):
     """Reasons to doubt that the two can be compared."""
 
 
-def difference(first: Side, later: Side) -> Difference:
+def difference(first: Side, later: Side) -> Contrast:
     """Compares a job with the first."""
     pairs = {name: (of(first), of(later)) for name, of in RATIOS.items()}
     ratios = {name: b / a if a and b is not None else None for name, (a, b) in pairs.items()}
@@ -88,7 +88,7 @@ def difference(first: Side, later: Side) -> Difference:
         [each for each in problems_in(first.findings) if each not in new],
         [each for each in problems_in(later.findings) if each not in old],
     )
-    return Difference(
+    return Contrast(
         job=later.run.label,
         ratios=ratios,
         findings_gone=[each.id for each in first.findings if (each.id, each.cause) not in new],

@@ -26,6 +26,7 @@ SECTIONS = {
         "compare": "next_run",
         "advise": "next_run",
         "timeline": "timeline",
+        "web": "web",
         "run": "run",
     },
     "Accounting": {

@@ -1,4 +1,3 @@
-import sys
 from collections.abc import Iterator
 from itertools import chain
 from typing import cast
@@ -7,6 +6,7 @@ import click
 from msgspec.structs import astuple, replace
 
 from jobgpu.analysis.findings import RULES
+from jobgpu.cli import tables
 from jobgpu.cli.options import (
     MAX_ROWS,
     names_option,
@@ -96,7 +96,7 @@ def list_command(
         limit=limit,
         offset=((page or 1) - 1) * limit,
     )
-    columns = _fitted(LIST_COLUMNS) if sys.stdout.isatty() else LIST_COLUMNS
+    columns = _fitted(LIST_COLUMNS) if tables.is_terminal() else LIST_COLUMNS
     later, notes = pages(config, LIST, request), dict[str, str]()
     first = next(later)
     usual = _usual(request) + ["cost"] * any(run.cost is not None for run in first.runs)

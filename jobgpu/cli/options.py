@@ -176,7 +176,7 @@ _CLUSTERS = names_option(
     "-M", "--cluster", "clusters", metavar="NAMES", help="Only these clusters."
 )
 _MODELS = names_option(
-    "--model", "models", metavar="NAMES", help="Only these GPUs, such as A100,H100."
+    "--model", "models", metavar="NAMES", help="Only these GPUs, such as A100,1g.10gb."
 )
 _NODES = click.option(
     "-N", "--nodes", type=to_nodes, metavar="NODES", help="Only these, such as n[1-4]."

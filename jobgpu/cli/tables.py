@@ -46,11 +46,11 @@ def print_table(
     if format in FOR_PEOPLE and any(column.kind == "money" for column in columns):
         columns = [replace(each, currency=site_config().accounting.currency) for each in columns]
     if format == "parquet":
-        if _is_terminal():
+        if is_terminal():
             raise click.UsageError("Parquet is not text: send it to a file with > FILE.parquet")
         write_parquet(columns, rows, sys.stdout.buffer)
     elif format == "text":
-        spare = spare if _is_terminal() else ()
+        spare = spare if is_terminal() else ()
         sys.stdout.writelines(text_lines(columns, rows, terminal_style(), zone, spare))
     elif format == "json":
         sys.stdout.writelines(json_lines(json_objects(columns, rows, nested=nested)))
@@ -60,7 +60,8 @@ def print_table(
     sys.stdout.flush()
 
 
-def _is_terminal() -> bool:
+def is_terminal() -> bool:
+    """Whether the output goes to a person, whose screen has an edge."""
     return sys.stdout.isatty()
 
 

@@ -54,17 +54,25 @@ class Readers:
         uid = caller().uid
         if uid is None:
             raise Forbidden("the token is for delivering records, and cannot read them")
-        with self._place(uid):
-            viewer = self._viewers.of(uid, self._clock())
-            if viewer is None:
-                raise Forbidden(f"uid {uid} has no login on the collector's machine")
-            if admin_only and not (viewer.admin if writes else viewer.reads_books):
-                raise Forbidden("only root and the admins in the [access] settings may do that")
-            config = self._settings()
-            with open_database(config.database, write=writes, create=False) as db:
-                if not writes and (gone := request.environ.get("waitress.client_disconnected")):
-                    db.stop_when(gone)
-                yield Context(db, config, with_read_accounts(viewer, config, db), self._clock())
+        with (
+            self._place(uid),
+            self.opened_for(uid, admin_only=admin_only, writes=writes) as context,
+        ):
+            yield context
+
+    @contextmanager
+    def opened_for(self, uid: int, *, admin_only: bool, writes: bool = False) -> Iterator[Context]:
+        """Opens the database as someone may see it, however many others read."""
+        viewer = self._viewers.of(uid, self._clock())
+        if viewer is None:
+            raise Forbidden(f"uid {uid} has no login on the collector's machine")
+        if admin_only and not (viewer.admin if writes else viewer.reads_books):
+            raise Forbidden("only root and the admins in the [access] settings may do that")
+        config = self._settings()
+        with open_database(config.database, write=writes, create=False) as db:
+            if not writes and (gone := request.environ.get("waitress.client_disconnected")):
+                db.stop_when(gone)
+            yield Context(db, config, with_read_accounts(viewer, config, db), self._clock())
 
     @contextmanager
     def _place(self, uid: int) -> Iterator[None]:

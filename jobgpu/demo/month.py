@@ -54,10 +54,12 @@ def simulate(now: float) -> list[Run]:
 
 
 def _silent_run(job_id: int, now: float) -> Run:
-    """A job that only Slurm tells of, since its node's agent says nothing."""
+    """A job whose node fell silent after its first two minutes."""
     slots = [slot for slot in all_slots() if slot.node == ODD_NODE][-1:]
-    run = _run(replace(HABITS[-1], cpus=8), job_id, now - _HOUR_S // 2, 2 * _HOUR_S, slots, now)
-    return replace(run, name="fold-small", eligible=run.start, alive_at=now)
+    habit, length_s = replace(HABITS[-1], name="fold-small", cpus=8), 2 * _HOUR_S
+    run = _run(habit, job_id, now - _HOUR_S // 2, length_s, slots, now)
+    records = tuple(_records(habit, run, length_s, slots, run.start + 120))
+    return replace(run, eligible=run.start, alive_at=now, records=records)
 
 
 def _submissions(random: Random) -> Iterator[tuple[int, float, Habit]]:

@@ -21,7 +21,7 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     until: float | None = None
     qos: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
-    """Whole words of a model's name."""
+    """Whole words of a model's name, or a MIG profile."""
     nodes: tuple[str, ...] = ()
     sub_accounts: bool = True
     """Whether `accounts` brings those below them in Slurm's hierarchy."""

@@ -89,3 +89,4 @@ def site_settings(context: Context, _request: Everything | None = None) -> SiteS
 
 
 SETTINGS = Query("settings", Everything, SiteSettings, site_settings)
+VIEWER = Query("viewer", Everything, Viewer, lambda context, _request: context.viewer)

@@ -28,6 +28,14 @@ _LEVELS = 20
 _NEARLY_IDLE = 0.05
 _OVER_CAPACITY = 1.05
 _PHASES_OF = {"late_start": ("startup",), "idle_tail": ("tail",), "starved": ("work", "pause")}
+_PHASE_NAMES = {
+    "startup": "start-up",
+    "work": "work",
+    "tail": "idle",
+    "idle": "idle",
+    "hung": "hung",
+}
+"""Pauses lie within the work, and have no one place."""
 Columns = list[list[float]]
 # Red, green, blue and alpha, so that one picture suits light and dark: idle, the levels, unknown.
 _PALETTE = [
@@ -54,6 +62,11 @@ class Chart(Struct, frozen=True):
     scale: list[str]
     """From the top down."""
     lines: list[Line]
+
+    @property
+    def readings(self) -> list[tuple[str, Sequence[str]]]:
+        """Each line's name and values, for showing under the pointer."""
+        return [(line.label or self.title, line.values) for line in self.lines]
 
 
 class Mark(Struct, frozen=True):
@@ -118,6 +131,23 @@ def marks(assessment: Assessment) -> list[Mark]:
             places = (round(100 * s / span_s, 2) for s in (start_s, max(0, end_s - start_s)))
             found.append(Mark(headline_of(finding), finding.severity, *places))
     return found
+
+
+def bands(assessment: Assessment) -> list[Mark]:
+    """Where the run's phases lie, each with its kind in place of a severity."""
+    span_s = assessment.run.until - assessment.run.start
+    return [
+        Mark(
+            _PHASE_NAMES[phase.kind],
+            phase.kind,
+            *(
+                round(100 * s / span_s, 2)
+                for s in (phase.start_s, min(span_s, phase.end_s) - phase.start_s)
+            ),
+        )
+        for phase in assessment.phases
+        if span_s and phase.kind in _PHASE_NAMES
+    ]
 
 
 def _chart(

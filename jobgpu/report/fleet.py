@@ -75,8 +75,8 @@ def funnel(fleet: Fleet) -> list[tuple[str, str, float, float]]:
     stages = [("Owned", "unknown", hours.total), ("Allocated", "allocated", hours.allocated)]
     if use and use.measured:
         if use.measured < 0.95 * hours.allocated:
-            stages.append(("Measured", "reserved", use.measured))
-        stages.append(("Busy", "underused", use.busy))
+            stages.append(("Measured", "allocated", use.measured))
+        stages.append(("Busy", "allocated", use.busy))
         if use.running < 0.05 * use.busy:  # or else too little is known of what the SMs did
             stages.append(("Computing", "active", use.active))
     return [(*stage, min(1.0, stage[2] / hours.total)) for stage in stages if hours.total]

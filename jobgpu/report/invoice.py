@@ -1,6 +1,7 @@
 """An account's invoice as a page to send."""
 
 from datetime import date
+from typing import Any
 
 from jobgpu.config import Config
 from jobgpu.model.money import figure, money
@@ -11,6 +12,13 @@ from jobgpu.report.terminal import Style
 
 def render_invoice(bill: Bill, config: Config, format: str, style: Style) -> str:
     """`format` is `text` or `html`."""
+    return render(
+        f"invoice/invoice.{SUFFIXES[format]}", config, style, **invoice_values(bill, config)
+    )
+
+
+def invoice_values(bill: Bill, config: Config) -> dict[str, Any]:
+    """What the templates in invoice/ are given."""
     rows = [
         {
             "account": item.account,
@@ -27,7 +35,7 @@ def render_invoice(bill: Bill, config: Config, format: str, style: Style) -> str
         }
         for item in bill.items
     ]
-    values = {
+    return {
         "bill": bill,
         "period": f"{date.fromisoformat(f'{bill.month}-01'):%B %Y}",
         "rows": rows,
@@ -36,4 +44,3 @@ def render_invoice(bill: Bill, config: Config, format: str, style: Style) -> str
         "with_accounts": any(item.account != bill.account for item in bill.items),
         "zone": config.accounting.zone.key,
     }
-    return render(f"invoice/invoice.{SUFFIXES[format]}", config, style, **values)

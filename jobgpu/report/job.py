@@ -9,11 +9,13 @@ from jobgpu.analysis.findings.rule import spelt
 from jobgpu.config import Config
 from jobgpu.model.assessment import Assessment, Finding
 from jobgpu.model.money import money
+from jobgpu.model.run import Run
 from jobgpu.queries.groups import Group
 from jobgpu.queries.jobs import OtherRun
 from jobgpu.report import charts, facts
 from jobgpu.report.environment import SUFFIXES, render
 from jobgpu.report.job_json import as_json, job_json
+from jobgpu.report.links import Links
 from jobgpu.report.notes import notes_on
 from jobgpu.report.phases import phase_lines
 from jobgpu.report.terminal import PLAIN, Style, paint_of
@@ -54,6 +56,7 @@ def job_values(
         "run": run,
         "figures": figures,
         "verdict": assessment.verdict,
+        "page_url": _page_url(run, config),
         "since_last": assessment.since_last,
         "allocation": facts.allocation(run, figures.devices),
         "table": facts.device_table(assessment, _ROWS[format]),
@@ -65,6 +68,7 @@ def job_values(
         "explanation": explanation,
         "timelines": charts.timelines(assessment) if html else [],
         "marks": charts.marks(assessment) if html else [],
+        "bands": charts.bands(assessment) if html else [],
         "heat_map": charts.heat_map(assessment) if html else None,
         "ticks": charts.time_ticks(run.until - run.start) if html else [],
     }
@@ -91,6 +95,7 @@ def group_values(group: Group, config: Config, format: str = "text") -> dict[str
     return _common(config) | {
         "group": group,
         "member": group.member,
+        "page_url": _page_url(group.job, config),
         "task_facts": list(facts.facts_of_group(group)),
         "cost": None if group.cost is None else money(group.cost, config.accounting.currency),
         "verdict": group.verdict,
@@ -98,6 +103,10 @@ def group_values(group: Group, config: Config, format: str = "text") -> dict[str
         "findings": shown,
         "more_findings": [each.finding.id for each in group.findings if each not in shown],
     }
+
+
+def _page_url(run: Run, config: Config) -> str | None:
+    return Links(config.portal.url).url_of("jobs", run.label, cluster=run.cluster)
 
 
 def _top(findings: Sequence[Finding]) -> list[Finding]:

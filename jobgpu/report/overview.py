@@ -17,7 +17,7 @@ from jobgpu.model.units import iso_time
 from jobgpu.report import fleet, overview_words
 from jobgpu.report.environment import SUFFIXES, render
 from jobgpu.report.job_json import SCHEMA, as_json
-from jobgpu.report.links import parameters_of
+from jobgpu.report.links import Links, parameters_of
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.system.files import write_atomically
 
@@ -44,6 +44,7 @@ def overview_values(overview: Overview, config: Config) -> dict[str, Any]:
         "words": overview_words,
         "fleet_words": fleet,
         "scope": parameters_of(selection),
+        "page_url": _page_url(overview, config),
         "times_of": lambda period: {
             "since": iso_time(period.since),
             "until": iso_time(period.until),
@@ -55,6 +56,14 @@ def overview_values(overview: Overview, config: Config) -> dict[str, Any]:
         "chart_top": _round_top(max(step_hours, default=0.0)),
         "footer": config.report.footer,
     }
+
+
+def _page_url(overview: Overview, config: Config) -> str | None:
+    given, scope = parameters_of(overview.selection), overview.scope
+    names = overview.selection.users or overview.selection.accounts
+    if len(names) == 1:
+        return Links(config.portal.url).url_of(f"{scope}s", names[0], **given | {scope: None})
+    return Links(config.portal.url).url_of("cluster", **given)
 
 
 def _round_top(value: float) -> float:

@@ -49,6 +49,11 @@ class Column(Struct, frozen=True):
     currency: str = ""
     """For money, which is shown to the currency's smallest unit."""
 
+    @property
+    def is_number(self) -> bool:
+        """Whether its values are aligned to the right."""
+        return self.kind not in _WORDS
+
 
 def text_lines(
     columns: Sequence[Column],
@@ -69,7 +74,7 @@ def text_lines(
         ]
 
     titles = [style.paint(title, "bold") for title in fitted(_titles(columns))]
-    cells = chain([titles], (fitted(_shown(columns, row, zone)) for row in rows))
+    cells = chain([titles], (fitted(shown_cells(columns, row, zone)) for row in rows))
     sides = "".join("<" if column.kind in _WORDS else ">" for column in columns)
     places = [n for name in spare for n, column in enumerate(columns) if column.name == name]
     return (f"{line}\n" for line in aligned(cells, sides, style.width, places))
@@ -84,7 +89,7 @@ def markdown_lines(columns: Sequence[Column], rows: Iterable[Cells], zone: tzinf
     yield line(map(markdown, _titles(columns)))
     yield line("---" if column.kind in _WORDS else "---:" for column in columns)
     for row in rows:
-        yield line(map(markdown, _shown(columns, row, zone)))
+        yield line(map(markdown, shown_cells(columns, row, zone)))
 
 
 def csv_lines(columns: Sequence[Column], rows: Iterable[Cells]) -> Iterator[str]:
@@ -110,6 +115,21 @@ def json_objects(
             outer, _, inner = name.partition(".")
             values.setdefault(outer, {})[inner] = values.pop(name)
         yield values
+
+
+def flattened(objects: Sequence[dict[str, Any]]) -> tuple[list[Column], list[Cells]]:
+    """Turns JSON objects back into a table, with dotted names for what is nested."""
+
+    def cells(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                yield from cells(inner, f"{name}.{key}".removeprefix("."))
+        else:
+            yield name, json.dumps(value) if isinstance(value, list | tuple) else value
+
+    rows = [dict(cells(each, "")) for each in objects]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return list(map(Column, names)), [list(map(row.get, names)) for row in rows]
 
 
 def json_lines(objects: Iterable[dict[str, Any]]) -> Iterator[str]:
@@ -139,7 +159,8 @@ def _titles(columns: Sequence[Column]) -> list[str]:
     return [column.title or column.name for column in columns]
 
 
-def _shown(columns: Sequence[Column], row: Cells, zone: tzinfo) -> Iterator[str]:
+def shown_cells(columns: Sequence[Column], row: Cells, zone: tzinfo) -> Iterator[str]:
+    """Yields a row's values as people read them, yet to be escaped."""
     for column, value in zip(columns, row, strict=True):
         if value is None:
             yield "-" if column.kind in _WORDS else units.UNKNOWN

@@ -19,7 +19,7 @@ from jobgpu.scheduler.tres import gres_by_type, parse_tres
 from jobgpu.scheduler.values import allocated_bytes, count, duration_s, moment
 
 
-class Spell(Struct, frozen=True):
+class NodeSpell(Struct, frozen=True):
     """A time in which some nodes were in one state: installed, down or reserved."""
 
     nodes: tuple[str, ...]
@@ -32,10 +32,10 @@ class Spell(Struct, frozen=True):
 class Remembered(Struct, frozen=True):
     """All that accounting has of a stretch of time."""
 
-    layouts: list[Spell]
+    layouts: list[NodeSpell]
     """The cluster's nodes, and their devices in all."""
-    down: list[Spell]
-    reserved: list[Spell]
+    down: list[NodeSpell]
+    reserved: list[NodeSpell]
     holds: list[Hold]
 
 
@@ -66,12 +66,12 @@ def remembered(config: SlurmConfig, cluster: str, since: float, until: float) ->
     )
 
 
-def _spells(rows: list[list[str]], until: float) -> Iterator[Spell]:
+def _spells(rows: list[list[str]], until: float) -> Iterator[NodeSpell]:
     for row in rows:
         with suppress(ValueError):
             nodes, start, end, listed = row
             tres, times = parse_tres(listed), (moment(start) or 0.0, moment(end) or until)
-            yield Spell(
+            yield NodeSpell(
                 hostlist.expand(nodes), *times, gres_by_type(tres), count(tres.get("cpu", "")) or 0
             )
 

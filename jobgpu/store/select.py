@@ -89,7 +89,7 @@ def on_devices(selection: Selection, table: str) -> Condition:
     """The condition for the rows of the selected models and nodes, in a table that has those."""
     terms, values = ["1"], list[Any]()
     if selection.models:
-        padded = f"' ' || lower({table}.model) || ' '"
+        padded = f"lower(printf(' %s %s ', {table}.model, {table}.mig_profile))"
         terms.append(f"EXISTS (SELECT 1 FROM json_each(?) WHERE {padded} GLOB value)")
         words = (re.sub(r"[*?[]", r"[\g<0>]", model.lower()) for model in selection.models)
         values.append(json.dumps([f"*[^a-z0-9]{each}[^a-z0-9]*" for each in words]))

@@ -282,10 +282,10 @@ def test_list_pages_sorts_and_filters(books):
 def test_list_leaves_out_spare_columns_only_to_fit_a_terminal(books, monkeypatch):
     books.add(user="a-long-login", name="a-rather-long-job-name", state="COMPLETED")
     assert "Start" in books.text("list")
-    monkeypatch.setattr("jobgpu.cli.tables._is_terminal", lambda: True)
+    monkeypatch.setattr("jobgpu.cli.tables.is_terminal", lambda: True)
     heading, row, *_ = books.run("list").stdout.splitlines()
     assert max(len(heading), len(row)) <= 80
-    assert {"Job", "Name", "GPU-h", "Measured", "Util", "SM"} <= set(heading.split())
+    assert {"Job", "Name", "GPU-h", "SM", "Verdict"} <= set(heading.split())
     assert "Start" in books.text("list", "--sort", "start")
     assert "Start" in books.text("list", "--columns", "all")
 

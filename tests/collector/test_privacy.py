@@ -65,6 +65,7 @@ def test_the_walk_would_find_a_leak_in_any_query_or_route(settings):
     assert silent - ADMINS_ONLY == {
         "mail-opt-out",
         "settings",
+        "viewer",
         "/v1/status",
         "/v1/viewer",
         "/metrics",

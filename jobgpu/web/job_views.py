@@ -1,0 +1,246 @@
+"""The pages of jobs: lists of them, one job or array, its advice, and a comparison."""
+
+import time
+from typing import Annotated, Any
+
+from flask import Blueprint, Response
+from msgspec import Meta, to_builtins
+from msgspec.structs import astuple, replace
+from werkzeug.exceptions import BadRequest, NotFound
+
+from jobgpu.analysis.findings import RULES
+from jobgpu.client.filters import Filters, Names
+from jobgpu.client.jobs import find_job
+from jobgpu.model.job_id import JobRef, parse_job
+from jobgpu.model.money import figure
+from jobgpu.model.run import MAY_RUN_AGAIN
+from jobgpu.model.selection import Selection
+from jobgpu.queries.advice import ADVICE, AdviceRequest
+from jobgpu.queries.jobs import LIST, JobAnswer, JobRequest
+from jobgpu.queries.query import PAGE_ROWS
+from jobgpu.report import charts
+from jobgpu.report.advice import advice_json
+from jobgpu.report.columns import LIST_COLUMNS
+from jobgpu.report.compare import MAX_COMPARED, comparison_json, comparison_values
+from jobgpu.report.facts import marked
+from jobgpu.report.job import group_values, job_values
+from jobgpu.report.job_json import answer_json
+from jobgpu.report.table import json_objects
+from jobgpu.report.timeline import TIMELINE_COLUMNS, timeline_of
+from jobgpu.store.runs.listing import ListedRun, ListRequest, RunList, Sort
+from jobgpu.web.page import Link, View, asked, given, here, page, respond, tables_in, url_of, visit
+
+_PAGE_ROWS = 50
+_MOST_RUNNING = 20
+_WIDGET_ROWS = 5
+
+routes = Blueprint("jobs", __name__)
+
+
+class _JobList(Filters, frozen=True, kw_only=True):
+    finding: Names = ()
+    sort: Sort = "end"
+    reverse: bool = False
+    page: Annotated[int, Meta(ge=1, le=1000)] = 1
+
+
+class _OneJob(Filters, frozen=True, kw_only=True):
+    run: Annotated[int, Meta(ge=1)] | None = None
+
+
+class _Compared(Filters, frozen=True, kw_only=True):
+    jobs: Names = ()
+    reverse: bool = False
+    """A list has its latest job first, and a comparison its earliest."""
+
+
+def _listed(request: ListRequest) -> RunList:
+    found: RunList = visit().ask(LIST, request)
+    return found
+
+
+def _as_table(request: ListRequest) -> list[dict[str, Any]]:
+    runs = _listed(replace(request, limit=PAGE_ROWS, offset=0)).runs
+    return list(json_objects(LIST_COLUMNS, map(astuple, runs)))
+
+
+def _own(selection: Selection) -> Selection:
+    """Narrows a selection to the visitor's jobs, unless they have none and may see others'."""
+    viewer = visit().viewer
+    own = Selection(users=(viewer.user or "",))
+    others = viewer.sees_all or viewer.accounts
+    if selection.users or (others and not _listed(ListRequest(selection=own, limit=1)).runs):
+        return selection
+    return replace(selection, users=own.users)
+
+
+@routes.get("/")
+def home() -> Response:
+    """The visitor's running and recent jobs."""
+    filters, selection = asked(_JobList)
+    return respond(_list_view(filters, _own(selection), with_running=not given()))
+
+
+@routes.get("/jobs")
+def jobs() -> Response:
+    """All the jobs that the visitor may see, filtered, sorted and in pages."""
+    return respond(_list_view(*asked(_JobList), with_running=False))
+
+
+def _list_view(filters: _JobList, selection: Selection, *, with_running: bool) -> View:
+    request = ListRequest(
+        selection=selection,
+        findings=filters.finding,
+        sort=filters.sort,
+        reverse=filters.reverse,
+        limit=_PAGE_ROWS,
+        offset=(filters.page - 1) * _PAGE_ROWS,
+    )
+    running: list[ListedRun] = []
+    if with_running:
+        now = ListRequest(selection=replace(selection, since=time.time()), limit=_MOST_RUNNING)
+        running = [run for run in _listed(now).runs if run.end is None]
+
+    def values() -> dict[str, Any]:
+        found = _listed(request)
+        return {
+            "own": selection.users == (visit().viewer.user,),
+            "running": running,
+            "runs": [run for run in found.runs if run not in running],
+            "filters": filters,
+            "rules": RULES,
+            "marked": marked,
+            "figure": figure,
+            "again": MAY_RUN_AGAIN,
+            "earlier": here(page=filters.page - 1) if filters.page > 1 else None,
+            "later": here(page=filters.page + 1) if found.after else None,
+            "currency": visit().config.accounting.currency,
+            "most_downloaded": PAGE_ROWS,
+        }
+
+    tables = {"jobs": lambda: _as_table(request)}
+    return View(template="web/jobs.html", values=values, tables=tables, live=bool(running))
+
+
+@routes.get("/widget")
+def widget() -> Response:
+    """The visitor's latest few jobs, for a frame on another page."""
+    own = Selection(users=(visit().viewer.user or "",))
+    runs = _listed(ListRequest(selection=own, limit=_WIDGET_ROWS)).runs
+    return page(View(template="web/widget.html", values=lambda: {"runs": runs, "marked": marked}))
+
+
+@routes.get("/jobs/<job>")
+def job(job: str) -> Response:
+    """One run's report, or a whole array's."""
+    filters, selection = asked(_OneJob)
+    request = JobRequest(job=parse_job(job), selection=selection, run=filters.run)
+    answer = find_job(visit().ask, request)
+    return respond(_group_view(answer) if answer.group else _run_view(answer))
+
+
+def _run_view(answer: JobAnswer) -> View:
+    assessment, config = answer.runs[0], visit().config
+    run = assessment.run
+
+    def values() -> dict[str, Any]:
+        times = charts.column_times(run.start, run.until - run.start, config.accounting.zone)
+        return job_values(assessment, config, "html") | _others(answer) | {"column_times": times}
+
+    links = _onward(answer)
+    if last := assessment.since_last:
+        links.append((f"Compare with job {last.job}", url_of("compare", job=[last.job, run.label])))
+    if run.array_job_id:
+        links.append(("The whole array", url_of("jobs", run.array_job_id)))
+    tables = tables_in(lambda: answer_json(answer), "devices", "findings", "phases")
+    tables["timeline"] = lambda: list(json_objects(TIMELINE_COLUMNS, timeline_of(answer)))
+    return View(
+        template="job/report.html",
+        values=values,
+        tables=tables,
+        data=lambda: answer_json(answer),
+        links=links,
+        live=run.end is None,
+    )
+
+
+def _group_view(answer: JobAnswer) -> View:
+    assert answer.group
+    group = answer.group
+    members = Selection(jobs=(JobRef(group.job.job_id),), clusters=(group.job.cluster,))
+    every = url_of("jobs", job=group.job.job_id, cluster=group.job.cluster)
+    links: list[Link] = [(f"Every {group.member}", every), *_onward(answer)]
+    if group.failed:
+        links.insert(
+            1, ("Those that failed", url_of("jobs", job=group.job.job_id, state=list(group.failed)))
+        )
+    return View(
+        template="job/group.html",
+        values=lambda: group_values(group, visit().config, "html") | _others(answer),
+        tables={
+            f"{group.member}s": lambda: _as_table(ListRequest(selection=members)),
+            "findings": lambda: answer_json(answer)["findings"],
+        },
+        data=lambda: answer_json(answer),
+        links=links,
+        live=group.job.end is None,
+    )
+
+
+def _others(answer: JobAnswer) -> dict[str, Any]:
+    return {"others": answer.others, "other_count": answer.other_count}
+
+
+def _onward(answer: JobAnswer) -> list[Link]:
+    run = answer.group.job if answer.group else answer.runs[0].run
+    links: list[Link] = []
+    if run.end is not None:
+        links.append(
+            ("What to request next time", url_of("jobs", run.label, "advice", cluster=run.cluster))
+        )
+    if run.name:
+        links.append(("Jobs with this name", url_of("jobs", user=run.user, name=run.name)))
+    return links
+
+
+@routes.get("/jobs/<job>/advice")
+def advice(job: str) -> Response:
+    """The request for the next run of a job's work."""
+    request = AdviceRequest(job=parse_job(job), selection=asked(Filters)[1])
+    if not (found := visit().ask(ADVICE, request).advice):
+        raise NotFound("No such job has ended that you may see.")
+    return respond(
+        View(
+            template="web/advice.html",
+            values=lambda: {"advice": found},
+            tables={"lines": lambda: to_builtins(found.lines)},
+            data=lambda: advice_json(found),
+            links=[("The jobs behind it", url_of("jobs", user=found.user, name=found.name))],
+        )
+    )
+
+
+@routes.get("/compare")
+def compare() -> Response:
+    """Jobs side by side, or a form to choose them."""
+    filters, selection = asked(_Compared)
+    wanted = [*selection.jobs, *map(parse_job, filters.jobs)][:: -1 if filters.reverse else 1]
+    if len(wanted) < 2:
+        values = {"chosen": wanted, "most": MAX_COMPARED}
+        return page(View(template="web/choose.html", values=lambda: values))
+    if len(wanted) > MAX_COMPARED:
+        raise BadRequest(f"At most {MAX_COMPARED} jobs can be compared.")
+    where, config = Selection(clusters=selection.clusters), visit().config
+    answers = [find_job(visit().ask, JobRequest(job=each, selection=where)) for each in wanted]
+    runs = [answer.runs[0].run for answer in answers if answer.runs]
+    longest_s = max((run.until - run.start for run in runs), default=0)
+    times = {"column_times": charts.column_times(None, longest_s, config.accounting.zone)}
+    return respond(
+        View(
+            template="job/compare.html",
+            values=lambda: comparison_values(answers, config, html=True) | times,
+            tables=tables_in(lambda: comparison_json(answers), "runs", "changes"),
+            data=lambda: comparison_json(answers),
+            links=[("Turn the order round", here(reverse=None if filters.reverse else "true"))],
+        )
+    )

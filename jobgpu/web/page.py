@@ -1,0 +1,145 @@
+"""Turning a view into a response: a page, its live part, or a download."""
+
+import base64
+import hashlib
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from flask import Response, g, jsonify, request
+from msgspec import Struct
+from msgspec.structs import replace
+from werkzeug.exceptions import BadRequest
+
+from jobgpu.client.filters import Shape, read_filters
+from jobgpu.config import Config
+from jobgpu.model.selection import Selection
+from jobgpu.report.environment import render
+from jobgpu.report.job_json import as_json
+from jobgpu.report.links import Links
+from jobgpu.report.table import csv_lines, flattened
+from jobgpu.web.visitors import Visit
+
+Table = Callable[[], Sequence[dict[str, Any]]]
+Link = tuple[str, str | None]
+LIVE_HEADER = "Jobgpu-Live"
+_NOT_FILTERS = ("token", "format", "table")
+_INLINE_STYLE = re.compile(r' style="([^"<>]*)"')
+_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; style-src {}; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+)
+
+
+class View(Struct, frozen=True, kw_only=True):
+    """What a route has to show."""
+
+    template: str
+    values: Callable[[], Mapping[str, Any]]
+    tables: Mapping[str, Table] = {}
+    """What can be downloaded as CSV, by name."""
+    data: Callable[[], object] | None = None
+    """All of it as JSON. By default that is the first table."""
+    links: Sequence[Link] = ()
+    """Where else to go from here."""
+    has_period: bool = False
+    live: bool = False
+
+
+def tables_in(data: Callable[[], Mapping[str, Any]], *names: str) -> dict[str, Table]:
+    """The tables that some keys of a view's JSON hold."""
+
+    def table(name: str) -> Table:
+        return lambda: data()[name]
+
+    return {name: table(name) for name in names}
+
+
+def visit() -> Visit:
+    """Who has made the present request."""
+    found: Visit = g.visit
+    return found
+
+
+def url_of(*path: object, **query: object) -> str:
+    """The address of one of this portal's pages, under whatever prefix it has."""
+    return Links(request.script_root).url_of(*path, **query) or ""
+
+
+def given() -> dict[str, list[str]]:
+    """The request's parameters that choose what to show. A form's empty fields are left out."""
+    pairs = (
+        (name, [text for text in texts if text.strip()]) for name, texts in request.args.lists()
+    )
+    return {name: texts for name, texts in pairs if texts and name not in _NOT_FILTERS}
+
+
+def here(**changes: object) -> str:
+    """The present view's address, with some parameters changed."""
+    return url_of(*request.path.split("/")[1:], **{**given(), **changes})
+
+
+def asked(shape: type[Shape]) -> tuple[Shape, Selection]:
+    """Checks the parameters, and gives them with the runs that they select."""
+    filters = read_filters(given(), shape)
+    return filters, filters.selection(visit().config.accounting.zone, time.time())
+
+
+def respond(view: View) -> Response:
+    """Gives a view in the format that was asked for."""
+    format, first = request.args.get("format", "html"), next(iter(view.tables), "")
+    name = request.args.get("table", first)
+    if format == "html":
+        return page(view)
+    if format == "json" and view.tables:
+        return Response(as_json((view.data or view.tables[first])()), mimetype="application/json")
+    if format != "csv" or name not in view.tables:
+        raise BadRequest(f"This page has these tables, as csv or json: {', '.join(view.tables)}.")
+    response = Response("".join(csv_lines(*flattened(view.tables[name]()))), mimetype="text/csv")
+    response.headers.set("Content-Disposition", "attachment", filename=f"jobgpu-{name}.csv")
+    return response
+
+
+def page(view: View, status: int = 200) -> Response:
+    """Renders a view within the portal's frame, under a policy that allows no inline code."""
+    known = g.get("visit")
+    config = known.config if known else Config()
+    config = replace(config, portal=replace(config.portal, url=request.script_root))
+    downloads = [(name, here(format="csv", table=name)) for name in view.tables]
+    frame = {
+        "viewer": known.viewer if known else None,
+        "path": request.path,
+        "given": given(),
+        "here": here,
+        "view": view,
+        "downloads": downloads,
+    }
+    html, rules = _without_inline_styles(
+        render(view.template, config, **view.values(), portal=frame)
+    )
+    if request.headers.get(LIVE_HEADER) and status == 200:
+        main = html.partition("<main>")[2].rpartition("</main>")[0]
+        return jsonify(html=main, css=rules, live=view.live)
+    html = html.replace("</style>", f"{rules}</style>", 1)
+    sheet = html.partition("<style>")[2].partition("</style>")[0]
+    digest = base64.b64encode(hashlib.sha256(sheet.encode()).digest()).decode()
+    return Response(html, status, {"Content-Security-Policy": policy(f"'sha256-{digest}'")})
+
+
+def policy(styles: str = "'none'") -> str:
+    """The content security policy."""
+    return _POLICY.format(styles)
+
+
+def _without_inline_styles(html: str) -> tuple[str, str]:
+    """Moves style attributes into rules. Users' text cannot make one, as its quotes are escaped."""
+    rules = {}
+
+    def moved(match: re.Match[str]) -> str:
+        name = hashlib.sha256(match[1].encode()).hexdigest()[:10]
+        # :not(#_) gives the rule the weight of an id, so that it wins as the attribute would.
+        rules[name] = f'[data-s="{name}"]:not(#_){{{match[1]}}}\n'
+        return f' data-s="{name}"'
+
+    return _INLINE_STYLE.sub(moved, html), "".join(rules.values())

@@ -1,0 +1,259 @@
+"""The pages of users, accounts, the cluster and its nodes."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from flask import Blueprint, Response
+from msgspec import to_builtins
+from msgspec.structs import astuple, replace
+from werkzeug.exceptions import BadRequest, Forbidden
+
+from jobgpu.analysis.periods import month_bounds, pieces_of
+from jobgpu.analysis.trend import bounds_of
+from jobgpu.analysis.usage import Key, UsageRequest
+from jobgpu.client.filters import Filters
+from jobgpu.model.selection import Selection
+from jobgpu.model.times import read_month
+from jobgpu.model.units import iso_time
+from jobgpu.queries.capacity import CAPACITY, CapacityKey, CapacityRequest
+from jobgpu.queries.invoices import BILL, BillRequest
+from jobgpu.queries.nodes import NODES
+from jobgpu.queries.overview import OVERVIEW, OverviewRequest
+from jobgpu.queries.query import Everything
+from jobgpu.queries.usage import USAGE
+from jobgpu.report.columns import usage_cells, usage_columns
+from jobgpu.report.fleet import NODE_COLUMNS, capacity_cells, capacity_columns
+from jobgpu.report.invoice import invoice_values
+from jobgpu.report.links import parameters_of
+from jobgpu.report.overview import overview_json, overview_values
+from jobgpu.report.overview_words import dates
+from jobgpu.report.table import Cells, Column, json_objects, shown_cells
+from jobgpu.web.page import Link, View, asked, here, respond, tables_in, url_of, visit
+
+_MOST_SHOWN = 500
+_OVERVIEW_TABLES = ("steps", "earlier", "causes", "wasteful_jobs", "users", "accounts")
+_OF_USAGE = "jobs gpu_hours recoverable_gpu_hours sm_active gpu_util energy_kwh"
+_OF_NODES = "node status jobs last_seen version source backlog clock_error_s coverage"
+_GROUPINGS = ("model,mig_profile", "partition", "node", "month", "week", "day")
+
+routes = Blueprint("site", __name__)
+
+
+class _Grouped(Filters, frozen=True, kw_only=True):
+    by: tuple[CapacityKey, ...] = ()
+
+
+class _Invoiced(Filters, frozen=True, kw_only=True):
+    month: str = "last"
+    by: Literal["model", "job"] = "model"
+
+
+def _in_a_period(selection: Selection) -> Selection:
+    zone = visit().config.accounting.zone
+    since, until = bounds_of(selection.since, selection.until, time.time(), zone)
+    return replace(selection, since=since, until=until)
+
+
+def _require_admin() -> None:
+    if not visit().viewer.reads_books:
+        raise Forbidden("This page is for the cluster's admins.")
+
+
+@routes.get("/users/<path:user>")
+def user(user: str) -> Response:
+    """One user's summary."""
+    viewer = visit().viewer
+    if not (user == viewer.user or viewer.sees_all or viewer.accounts):
+        raise Forbidden("You may see only your own jobs.")
+    return respond(_overview_view(replace(asked(Filters)[1], users=(user,))))
+
+
+@routes.get("/accounts/<path:account>")
+def account(account: str) -> Response:
+    """One account's summary, as far as the visitor may see its jobs."""
+    viewer, selection = visit().viewer, replace(asked(Filters)[1], accounts=(account,), users=())
+    billed = viewer.reads_books or account in viewer.accounts
+    links: list[Link] = [("Invoice", url_of("accounts", account, "invoice"))] * billed
+    return respond(_overview_view(selection, links))
+
+
+@routes.get("/cluster")
+def cluster() -> Response:
+    """The cluster's report."""
+    if not visit().viewer.sees_all:
+        _require_admin()
+    selection = asked(Filters)[1]
+    period = {"since": iso_time(selection.since), "until": iso_time(selection.until)}
+    links: list[Link] = [("Capacity in detail", url_of("capacity", **period))]
+    return respond(_overview_view(selection, links * visit().viewer.reads_books))
+
+
+def _overview_view(selection: Selection, links: Sequence[Link] = ()) -> View:
+    overview = visit().ask(OVERVIEW, OverviewRequest(selection=selection))
+    data = overview_json(overview)
+    names = [name for name in (*_OVERVIEW_TABLES, "smaller_devices", "cards") if data[name]]
+    tables = tables_in(lambda: data, *names)
+    if overview.fleet:
+        tables |= tables_in(lambda: data["capacity"], "kinds", "waits")
+    return View(
+        template="summary/report.html",
+        values=lambda: overview_values(overview, visit().config),
+        tables=tables,
+        data=lambda: data,
+        links=[("The jobs", url_of("jobs", **parameters_of(overview.selection))), *links],
+        has_period=True,
+    )
+
+
+@routes.get("/accounts/<path:account>/invoice")
+def invoice(account: str) -> Response:
+    """One account's invoice for a month."""
+    viewer, config, filters = visit().viewer, visit().config, asked(_Invoiced)[0]
+    if not (viewer.reads_books or account in viewer.accounts):
+        raise Forbidden("An invoice is for the account's coordinators and readers, and for admins.")
+    zone, now = config.accounting.zone, time.time()
+    try:
+        month = read_month(filters.month, zone, now)
+    except ValueError as error:
+        raise BadRequest(str(error)) from error
+    bill = visit().ask(BILL, BillRequest(account=account, month=month, by=filters.by))
+    since, until = month_bounds(month, zone)
+    other = "job" if filters.by == "model" else "model"
+    links: list[Link] = [("The month before", here(month=read_month("last", zone, since)))]
+    links += [("The month after", here(month=read_month("this", zone, until)))] * (until < now)
+    period = {"since": iso_time(since), "until": iso_time(until), "sub_accounts": "false"}
+    links += [
+        (f"By {other}", here(by=other)),
+        ("The jobs", url_of("jobs", account=account, **period)),
+    ]
+    return respond(
+        View(
+            template="invoice/invoice.html",
+            values=lambda: invoice_values(bill, config),
+            tables={"items": lambda: to_builtins(bill.items)},
+            links=links,
+        )
+    )
+
+
+@routes.get("/users")
+def users() -> Response:
+    """The users whose jobs the visitor may see."""
+    return respond(_usage_view("user"))
+
+
+@routes.get("/accounts")
+def accounts() -> Response:
+    """The accounts in which the visitor may see jobs."""
+    return respond(_usage_view("account"))
+
+
+def _usage_view(key: Key) -> View:
+    selection = _in_a_period(asked(Filters)[1])
+    usage = visit().ask(USAGE, UsageRequest(by=(key,), selection=selection))
+    period = {"since": iso_time(selection.since), "until": iso_time(selection.until)}
+    priced = any(row.cost is not None for row in usage.rows)
+    view = _table_view(
+        f"{key.capitalize()}s",
+        usage_columns((key,)),
+        [usage_cells(row, (key,)) for row in usage.rows],
+        shown=[key, *_OF_USAGE.split(), *["cost"] * priced],
+        link=lambda row: url_of(f"{key}s", row[key], **period) if row[key] else None,
+        bars=[row.breakdown for row in usage.rows],
+        lead=dates(selection.since or 0, selection.until or 0, usage.time_zone),
+        notes=usage.notes,
+    )
+    return replace(view, has_period=True)
+
+
+@routes.get("/capacity")
+def capacity() -> Response:
+    """Every GPU-hour that the site owns, by any keys."""
+    _require_admin()
+    filters, selection = asked(_Grouped)
+    selection, by = _in_a_period(selection), filters.by or ("model", "mig_profile")
+    table, zone = (
+        visit().ask(CAPACITY, CapacityRequest(by=by, selection=selection)),
+        visit().config.accounting.zone,
+    )
+    pieces = (
+        list(pieces_of(selection.since or 0, selection.until or 0, zone, by)) if table.rows else []
+    )
+
+    def behind(row: dict[str, Any]) -> str:
+        own = [
+            p for p in pieces if all(getattr(p, key, row[key]) == row[key] for key in by)
+        ] or pieces
+        keys = {key: row[key] for key in ("cluster", "model", "node", "partition") if key in by}
+        if row.get("mig_profile"):
+            keys["model"] = row["mig_profile"]
+        period = {"since": iso_time(own[0].start), "until": iso_time(own[-1].end)}
+        return url_of("jobs", **parameters_of(selection) | keys | period)
+
+    columns = capacity_columns(by)
+    view = _table_view(
+        "Capacity",
+        columns,
+        [capacity_cells(row, by) for row in table.rows],
+        shown=[
+            each.name
+            for each in columns
+            if each.name not in ("breakdown.allocated", "peak_allocated_gpus")
+        ],
+        link=behind,
+        bars=[row.hours for row in table.rows],
+        lead=f"GPU-hours, {dates(table.since or 0, table.until or 0, zone.key)}" * bool(table.rows),
+        notes=table.notes,
+        legend=table.total.hours if table.total else None,
+    )
+    links = [(f"By {keys.partition(',')[0]}", here(by=keys)) for keys in _GROUPINGS]
+    return respond(replace(view, links=links, has_period=True))
+
+
+@routes.get("/nodes")
+def nodes() -> Response:
+    """Each GPU node, with the state of its agent."""
+    _require_admin()
+    health = visit().ask(NODES, Everything())
+    several = len({node.cluster for node in health.nodes}) > 1
+    view = _table_view(
+        "Nodes",
+        NODE_COLUMNS,
+        list(map(astuple, health.nodes)),
+        shown=[*_OF_NODES.split(), *["cluster"] * several],
+        link=lambda row: url_of("jobs", node=row["node"], cluster=row["cluster"], since="7d"),
+        lead=health.sentence,
+        problems=[f"{node.node}: {node.problem}" for node in health.troubled[:20]],
+        notes=health.notes,
+    )
+    return respond(replace(view, live=True))
+
+
+def _table_view(
+    title: str,
+    columns: Sequence[Column],
+    rows: Sequence[Cells],
+    *,
+    shown: Sequence[str],
+    link: Callable[[dict[str, Any]], str | None],
+    **more: Any,
+) -> View:
+    """A page with one table, whose first column leads on."""
+    names, config = [column.name for column in columns], visit().config
+    places = [names.index(name) for name in shown]
+    heads = [replace(columns[place], currency=config.accounting.currency) for place in places]
+
+    def values() -> dict[str, Any]:
+        lines = [
+            (
+                link(dict(zip(names, row, strict=True))),
+                list(shown_cells(heads, [row[place] for place in places], config.accounting.zone)),
+            )
+            for row in rows[:_MOST_SHOWN]
+        ]
+        usual = {"bars": (), "legend": None, "problems": ()}
+        return usual | more | {"title": title, "columns": heads, "rows": lines, "count": len(rows)}
+
+    tables = {title.lower(): lambda: list(json_objects(columns, rows))}
+    return View(template="web/table.html", values=values, tables=tables)
