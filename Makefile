@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/jobgpu demo
 
-test: lint
+test: lint .venv/.axe-installed
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev-installed
@@ -28,6 +28,10 @@ vm-test: .venv/.dev-installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+# The portal's accessibility checker. Without it, that one test is skipped, or in CI fails.
+.venv/.axe-installed: .venv/.installed
+	-npm install --silent --ignore-scripts --prefix .venv/axe axe-core@4 && touch $@
 
 .venv/.dev-installed: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -34,6 +34,10 @@ MAX_DEVICE_ROW_BYTES = 4000
 CALLS = {
     "--version": None,
     "show {job}": 0.4,
+    "show": 0.4,
+    "compare {job} 7": 0.5,
+    "advise {job}": 0.5,
+    "advise --user u0000 --name *training": 0.5,
     "usage --by user --month 2025-06": 0.5,
     "usage --by user --since 2025-01-01 --until 2026-01-01": 2.0,
     "usage --by user --month 2025-06 --sort wasted -n 10": 1.0,
@@ -43,6 +47,8 @@ CALLS = {
     "usage --by user --since 2025-06-10T12:00 --until 2025-06-17T12:00": None,
     "usage --by finding --since 2025-01-01 --until 2026-01-01": None,
     "list": None,
+    "usage --by name --month 2025-06": None,
+    "capacity --waits --month 2025-06": None,
 }
 SLOW_CALLS = (
     "usage --by user,node --month 2025-06 -n 10",

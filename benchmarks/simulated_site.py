@@ -133,6 +133,7 @@ def model_run(rng, job_id, start, timelines=True):
         qos="normal",
         state=pick(rng, STATES),
         exit_code="0:0",
+        eligible=start - job_id % 97 * 60,
         time_limit_s=minutes * 120,
         node_count=len(nodes),
         nodes=tuple(nodes),

@@ -32,7 +32,7 @@ LOOKS = {
 }
 CAPACITY_LOOKS = {
     "allocated": Look("allocated to jobs", "█#", "blue", "#2f7fc1"),
-    "stranded": Look("stranded: no cores or memory left", "▓x", "red", "#d9603b"),
+    "stranded": Look("stranded by other jobs", "▓x", "red", "#d9603b"),
     "free_while_queued": Look("free while jobs queued", "▒+", "yellow", "#e0a526"),
     "free": Look("free", "░-", "green", "#7fbf9e"),
     "reserved": Look("reserved, with no job", "▚r", "cyan", "#8a5fc9"),

@@ -207,7 +207,7 @@ def _overlay(
     lines = [
         Line(
             f"run{place}",
-            each.run.label,
+            f"Job {each.run.label}",
             _paths(means, means, means, top)[0],
             "",
             _spelt(means, spell),

@@ -11,11 +11,13 @@ from jobgpu import JobgpuError
 from jobgpu.cli import main
 from jobgpu.config.collector import AccessConfig
 from jobgpu.mail.digest import Digest, period_of
+from jobgpu.mail.queue import send_queued
 from jobgpu.model.reading import Incident
-from jobgpu.model.selection import Viewer
+from jobgpu.model.selection import Selection, Viewer
 from jobgpu.model.times import DAY_S
 from jobgpu.passes.upkeep import forget_old
 from jobgpu.queries.logs import MAILS, OPT_OUT, MailRequest, OptOutRequest
+from jobgpu.queries.overview import OverviewRequest, overview_of
 from jobgpu.queries.query import Context
 from jobgpu.store.runs.ingest import store_records
 from tests.builders import BUSY, IDLE, record_of, summary_of
@@ -218,3 +220,20 @@ def test_the_trial_mail(configure, inbox):
     configure()
     assert "alice@example.org" in jobgpu("mail", "test", "alice")
     assert inbox.recipients == ["alice@example.org"]
+
+
+def test_a_user_is_told_what_they_saved_and_the_admin_how_often_they_were_mailed(week, db, inbox):
+    last_week = NOW - 7 * DAY_S
+    Digest(db, week, period_of(week, None, last_week), last_week).queue()
+    send_queued(db, week, last_week)
+    jobgpu("mail", "digest")
+    _, alice = (each for each in inbox.messages if each["To"] == "alice@example.org")
+    for part in (text_of(alice), html_of(alice)):
+        assert "You saved about 4.0 GPU-hours" in " ".join(part.split())
+    users = json.loads(jobgpu("report", "--all", "--since", "7d", "--format", "json"))["users"]
+    told = {row["user"]: (row["recoverable_ratio_change"], row["digests_sent"]) for row in users}
+    assert told == {"alice": (pytest.approx(-0.4), 2), "bob": (None, 1)}
+    assert re.search(r"alice .* -40 +2\n", jobgpu("report", "--all", "--since", "7d"))
+    coordinator = Context(db, week, Viewer(user="carol", accounts=("physics",)), NOW)
+    overview = overview_of(coordinator, OverviewRequest(selection=Selection(accounts=("physics",))))
+    assert overview.standings["alice"].digests is None

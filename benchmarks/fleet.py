@@ -1,0 +1,136 @@
+"""What capacity costs on a large cluster: 2,000 nodes of 8 GPUs, and 50,000 queued jobs.
+
+    python -m benchmarks.fleet
+
+The cluster is simulated. Scripts print what sinfo and squeue would, and everything after that is
+the product's own code. The year is booked a day at a time, which gives the same rows as a look a
+minute. The last eight days' exact spans are made up, at 100 changes a node and day.
+"""
+
+import json
+import os
+import random
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.accounting import JOBGPU, environment, measure
+from jobgpu.collector.app import create_app
+from jobgpu.config import load_config
+from jobgpu.model.capacity import Capacity, Pool
+from jobgpu.model.run import Run
+from jobgpu.passes import survey
+from jobgpu.store.change import changing
+from jobgpu.store.database import open_database, transaction
+from jobgpu.store.fleet import ledger
+from jobgpu.store.runs.rows import insert_run
+from tests.collector.server import write_token
+
+NODES, QUEUED, JOBS_A_NODE, DAY_S = 2000, 50_000, 4, 86400
+TYPES = ("h100", "a100", "l40s", "h200")
+COMMAND = """#!/bin/sh
+delimiter=$(echo "$*" | grep -o '<[0-9a-f]*>' | head -1)
+sed "s/|/$delimiter/g" "$0.txt"
+"""
+
+
+def write_slurm(folder, now):
+    rng, nodes, jobs = random.Random(1), [], []
+    for number in range(NODES):
+        kind, cpus = TYPES[number % 4], 64 if number % 10 == 0 else 32
+        for partition in (kind, "all"):
+            state = f"mixed|gpu:{kind}:8(S:0-1)|gpu:{kind}:4(IDX:0-3)|{cpus}/{64 - cpus}/0/64"
+            nodes.append(f"n{number}|{partition}|{state}|512000|128000|{kind}|")
+        tres = f"cpu={cpus // 4},mem=32000M,node=1,gres/gpu=1,gres/gpu:{kind}=1"
+        for _ in range(JOBS_A_NODE):
+            who = f"{len(jobs) + 1}|RUNNING|u{rng.randrange(2000)}|a|all|{now - 20:.0f}|NONE"
+            jobs.append(f"{who}|n{number}|None|N/A||(null)|(null)|{tres}|N/A|N/A|N/A|1|1|")
+    for _ in range(QUEUED):
+        kind, gpus = rng.choice(TYPES), rng.choice([1, 2, 4, 8])
+        tres = f"cpu={rng.randrange(1, 17)},mem={rng.randrange(1, 9)}0G"
+        tres += f",gres/gpu={gpus},gres/gpu:{kind}={gpus}"
+        reason = rng.choice(["Priority"] * 8 + ["Dependency", "QOSMaxGRESPerUser"])
+        who = f"{len(jobs) + 1}|PENDING|u{rng.randrange(2000)}|a|{kind}|N/A|N/A||{reason}"
+        jobs.append(f"{who}|N/A||(null)|(null)|{tres}|gres/gpu:{kind}:{gpus}|N/A|N/A|1|1|")
+    for name, lines in {"sinfo": nodes, "squeue": jobs, "scontrol": [], "sacctmgr": []}.items():
+        (folder / name).write_text(COMMAND)
+        (folder / name).chmod(0o755)
+        (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+
+
+def book_a_year(db, config, now):
+    rng = random.Random(2)
+    pools = [
+        Pool("sim", f"n{n}", TYPES[n % 4], tuple(sorted((TYPES[n % 4], "all"))))
+        for n in range(NODES)
+    ]
+    with transaction(db):
+        ledger.forget_spans(db, now)
+        for day in range(365, 0, -1):
+            parts = {pool: Capacity(*(rng.random() * DAY_S for _ in range(7))) for pool in pools}
+            ledger.book(
+                db, config.accounting.zone, now - day * DAY_S, now - (day - 1) * DAY_S, parts
+            )
+        starts = (now - 8 * DAY_S + step * DAY_S / 100 for step in range(800))
+        db.conn.executemany(
+            "INSERT INTO pool_spans VALUES (NULL, ?, ?, ?, ?, 0, ?, 0, 0, 0, 0)",
+            (
+                (pool + 1, s, s + DAY_S / 100, rng.random(), rng.random())
+                for s in starts
+                for pool in range(NODES)
+            ),
+        )
+    with changing(db, config) as change:
+        for job in range(NODES * JOBS_A_NODE):
+            node = job // JOBS_A_NODE
+            facts = {"nodes": (f"n{node}",), "gpus": {TYPES[node % 4]: 1}, "eligible": now - job}
+            run = Run(cluster="sim", job_id=job + 1, start=now - 20, state="RUNNING", **facts)
+            change.touch(insert_run(db, run))
+
+
+def told(what, figure, target, unit):
+    print(
+        f"{what}: {figure:.2f} {unit} (target {target}: {'met' if figure <= target else 'MISSED'})"
+    )
+
+
+def main(folder):
+    now, database = time.time(), folder / "jobgpu.db"
+    env = environment(folder, database)
+    with open(env["JOBGPU_CONFIG"], "a") as file:
+        file.write(f"[slurm]\nclusters = ['sim']\nbin_dirs = [{json.dumps(str(folder))}]\n")
+        file.write(f"[metrics]\ntoken_file = '{write_token(folder / 'token')}'\n")
+    os.environ.update(env)
+    config = load_config()
+    write_slurm(folder, now)
+    with open_database(database, write=True) as db:
+        book_a_year(db, config, now)
+        costs_s = []
+        for turn in range(6):
+            # Each job's node has just reported, as on a healthy cluster.
+            db.execute("UPDATE runs SET alive_at = ?", [now + 130 * turn])
+            began = time.process_time()
+            survey.survey(db, config, now + 130 * turn)
+            costs_s.append(time.process_time() - began)
+        assert db.execute("SELECT count(*) FROM slurm_nodes").fetchone() == (NODES,)
+    print("SIMULATED: 2,000 nodes, 8,000 running and 50,000 queued jobs")
+    told("A look, in our CPU time", median(costs_s[1:]), 1, "s")
+    told("A year", database.stat().st_size / 1e9, 1, "GB")
+    for by in ("model", "month,partition", "node", "day"):
+        call = [*JOBGPU, "capacity", "--by", by, "--since", "365d"]
+        told(f"A year's capacity by {by}", measure(call, env, 3).wall_s, 2, "s")
+    client, times_s = create_app(lambda: config).test_client(), []
+    for _ in range(5):
+        began = time.perf_counter()
+        reply = client.get(
+            "/metrics", headers={"Authorization": f"Bearer {(folder / 'token').read_text()}"}
+        )
+        times_s.append(time.perf_counter() - began)
+        assert reply.status_code == 200
+    told("A scrape", median(times_s), 0.5, "s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,194 @@
+"""Capacity and the nodes' health, on a real cluster."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from pytest import approx
+
+from tests.lab import wait_until
+from tests.lab.cluster import Lab, obstacle
+from tests.lab.site import Site
+
+SLICE = 1 / 7
+
+
+def parts(site, since, until, by="node"):
+    """Each row's GPUs in each part, as means over the time."""
+    rows = site.json("capacity", "--by", by, "--since", since, "--until", until)
+    return {
+        "/".join(str(row[key]) for key in by.split(",")): {
+            part: round(hours * 3600 / (until - since), 3)
+            for part, hours in row["breakdown"].items()
+            if hours
+        }
+        for row in rows
+    }
+
+
+def watched(site):
+    """Two whole seconds that lie between two looks."""
+    since = looked(site, 0) + 1
+    looked(site, since + 2)
+    return since, since + 2
+
+
+def looked(site, after):
+    def seen_at():
+        site.jobgpu("collect")
+        at = site.json("sql", "SELECT json_extract(body, '$.at') AS at FROM surveys")[0]["at"]
+        return int(at) if at >= (after or began) else None
+
+    began = int(time.time()) + 1
+    return wait_until(seen_at, "a look at Slurm")
+
+
+@pytest.fixture
+def reservation(lab):
+    request = ("ReservationName=course", "Nodes=n4", "Users=carol", "StartTime=now", "Duration=60")
+    yield lambda: lab.run("scontrol", "create", "reservation", *request)
+    lab.run("scontrol", "delete", "ReservationName=course", check=False)
+
+
+def test_each_gpu_hour_lands_in_its_part(site, lab, reservation):
+    lab.run("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=a|b")
+    reservation()
+    greedy = lab.sbatch("--gres=gpu:1", "-w", "n1", "-c8", script="sleep 600", user="bob")
+    small = lab.sbatch("--gres=mps:50", "-w", "n2", script="sleep 600")
+    lab.sbatch("--gres=gpu:1", "--hold")
+    lab.sbatch("--gres=gpu:1", f"--dependency=afterok:{small}")
+    for job in (greedy, small):
+        lab.wait_running(job)
+    wait_until(lambda: "resv" in lab.run("sinfo", "-hn", "n4", "-o%t").stdout, "the reservation")
+    expected = {
+        "n1": {"allocated": 1, "stranded": 3},
+        "n2": {"allocated": 0.5, "free": 3.5},
+        "n3": {"down": round(1 + 2 * SLICE, 3)},
+        "n4": {"reserved": round(2 + 2 * SLICE, 3)},
+    }
+    assert parts(site, *watched(site)) == expected
+
+    waiting = lab.sbatch("--gres=gpu:a100:4")
+    wait_until(
+        lambda: lab.run("squeue", "-hj", waiting, "-o%r").stdout.strip() != "None", "a reason"
+    )
+    since, until = watched(site)
+    assert parts(site, since, until) == expected | {
+        "n2": {"allocated": 0.5, "free_while_queued": 3.5}
+    }
+    report = site.json("report", "--all", "--since", since)["capacity"]
+    assert [each["user"] for each in report["stranded_by"]] == ["bob"]
+    assert report["peak_demand_gpus"] == 5.5
+    assert {row["node"]: row["status"] for row in site.json("nodes")} == {
+        "n1": "ok",
+        "n2": "ok",
+        "n3": "drained",
+        "n4": "idle",
+    }
+
+    lab.run("scancel", small)
+    lab.wait_accounted(waiting)
+    (row,) = lab.sacct(waiting, "Eligible", "Start")
+    site.jobgpu("collect")
+    assert site.json("show", waiting)["wait_s"] == int(row["Start"]) - int(row["Eligible"]) >= 2
+
+
+def test_a_job_on_a_node_with_no_agent_exists_and_the_node_is_silent(site, lab):
+    site.configure(agent={"snapshot_interval_s": 1})
+    (site.etc / "disabled").touch()
+    job = lab.sbatch("--gres=gpu:a100:2", "-w", "n2", script="sleep 600")
+
+    def nodes():
+        site.jobgpu("collect")
+        listed = site.jobgpu("nodes", "--format", "json", check=False)
+        return listed.returncode == 1 and json.loads(listed.stdout)
+
+    assert [(row["node"], row["status"]) for row in wait_until(nodes, "a silent node")[:2]] == [
+        ("n2", "silent"),
+        ("n1", "idle"),
+    ]
+    shown = site.json("show", job)
+    assert (shown["state"], shown["coverage"], len(shown["devices"])) == ("RUNNING", 0, 2)
+    assert shown["verdict"]["headline"] == "This job has no readings yet."
+    assert site.jobgpu("top").stdout.count("no readings") == 2
+    (usage,) = site.json("usage")
+    assert usage["unmeasured_gpu_hours"] == usage["gpu_hours"] > 0
+    lab.run("scancel", job)
+    lab.wait_accounted(job)
+    site.jobgpu("collect")
+    assert [run["state"] for run in site.json("list")] == ["CANCELLED"]
+    assert site.jobgpu("nodes").returncode == 0
+
+
+@pytest.mark.slurm
+def test_allocated_and_down_agree_with_sreport():
+    """sreport counts devices, and only in whole hours that are over.
+
+    So this has a cluster of its own, whose accounting is moved two hours back and rolled up. jobgpu
+    is held to it twice: by what it saw at the time, and by what it fills in afterwards.
+    """
+    if reason := obstacle():
+        pytest.skip(reason)
+    with Lab.start() as lab, Site.install(lab) as site:
+        since = looked(site, 0)
+        jobs = [
+            lab.sbatch(*request.split(), script=f"sleep {seconds}")
+            for request, seconds in [
+                ("--gres=gpu:a100:2 -N2 -w n[1-2]", 5),
+                ("--gres=gpu:1g.5gb:1 -w n4", 3),
+                ("--gres=gpu:1 -w n1", 1),
+            ]
+        ]
+        lab.run("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=fan")
+        lab.wait_accounted(*jobs)
+        looked(site, 0)
+        lab.run("scontrol", "update", "NodeName=n3", "State=RESUME")
+        until = looked(site, 0)
+        seen = device_seconds(site, "--since", since)
+        used = site.json("usage", "--by", "cluster")[0]["device_hours"] * 3600
+
+        shifts = {"job": ("submit", "eligible", "start", "end"), "event": ("start", "end")}
+        statements = [
+            f"UPDATE lab_{table}_table SET time_{name} = time_{name} - 7200 WHERE time_{name};"
+            for table, names in shifts.items()
+            for name in names
+        ]
+        client = ["mariadb", "--no-defaults", "--socket=/run/mariadb", "slurm_acct_db"]
+        lab.run(*client, input="".join(statements))
+        first, last = (
+            f"{datetime.fromtimestamp(t, UTC):%FT%H:00:00}" for t in (since - 10800, until)
+        )
+        lab.run("sacctmgr", "-i", "rollup", first, last, env={"TZ": "UTC"})
+        options = ("-nP", "-t", "seconds", "-T", "gres/gpu", "cluster", "utilization")
+        period = (f"start={first}", f"end={last}", "format=Allocated,Down")
+        told = lab.run("sreport", *options, *period, env={"TZ": "UTC"}).stdout
+        allocated, down = map(int, told.strip().split("|"))
+        site.stop_agents()
+        env = {"JOBGPU_DB": str(site.folder / "later.db")}
+        for _ in range(2):  # the time may span a midnight
+            site.jobgpu("collect", env=env)
+        filled = device_seconds(site, env=env)
+    print(f"sreport {allocated} and {down}, seen {seen}, filled in {filled}")
+    assert allocated > 20 and down > 15
+    assert (filled["allocated"], filled["down"]) == (
+        approx(allocated, abs=0.1),
+        approx(down, abs=0.1),
+    )
+    assert seen["allocated"] == approx(allocated, abs=0.1) == used
+    # A look dates a change of a node's state to the look before.
+    assert seen["down"] == approx(down, abs=3 * 8)
+
+
+def device_seconds(site, *options, env=None):
+    listed = site.jobgpu("capacity", "--by", "mig_profile", "--format", "json", *options, env=env)
+    rows = json.loads(listed.stdout)
+    return {
+        part: round(
+            sum(
+                row["breakdown"][part] * 3600 / (SLICE if row["mig_profile"] else 1) for row in rows
+            ),
+            2,
+        )
+        for part in ("allocated", "down")
+    }

@@ -1,0 +1,327 @@
+"""The portal behind real servers, for the lab's users, and in a real browser.
+
+Alice is a user, Carol coordinates her account in Slurm, and Bob is made an admin.
+"""
+
+import json
+import os
+import pwd
+import re
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+
+from jobgpu.config import load_config
+from jobgpu.store.database import open_database
+from jobgpu.store.runs.ingest import store_records
+from tests.browser import chromium
+from tests.builders import BUSY, IDLE, record_of, summary_of
+from tests.commands import needed
+from tests.lab import wait_until
+from tests.lab.machine import CHECKOUT
+from tests.web.people import MARKUP, NOW, pages_of, see_the_cluster, store_work
+
+AXE = Path(sys.prefix, "axe/node_modules/axe-core/axe.min.js")
+PEOPLE = ("alice", "carol", "bob")
+GET = """
+import http.client, json, sys
+connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]), timeout=90)
+connection.request("GET", sys.argv[2])
+reply = connection.getresponse()
+print(json.dumps([reply.status, reply.read().decode()]))
+"""
+
+
+def fill(site):
+    config = load_config(site.config)
+    store_work(config, "alice", "physics", 9010, MARKUP)
+    store_work(config, "bob", "chemistry", 9020, "bobs-own")
+    see_the_cluster(config)
+    return config
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        return trial.getsockname()[1]
+
+
+@contextmanager
+def nginx(folder, portal_socket):
+    """With the manual's own lines, and in place of a sign-on a port for each person."""
+    (location,) = re.findall(
+        r"```nginx\n(.*?)```", (CHECKOUT / "docs/portal.md").read_text(), re.DOTALL
+    )
+    location = re.sub(r" *auth_request.*\n", "", location).replace(
+        "/run/jobgpu-portal.sock", str(portal_socket)
+    )
+    ports = {person: free_port() for person in PEOPLE}
+    servers = [
+        f"server {{ listen 127.0.0.1:{port}; set $login {person}; {location} }}"
+        for person, port in ports.items()
+    ]
+    temporary = [
+        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    ]
+    (folder / "nginx.conf").write_text(
+        "user www-data; daemon off; pid nginx.pid; events {}\n"
+        f"http {{ access_log off; {' '.join(temporary + servers)} }}"
+    )
+    with subprocess.Popen(
+        [needed("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    ) as process:
+        try:
+            wait_until((folder / "nginx.pid").exists, "nginx")
+            yield ports
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def proxied(site, tmp_path):
+    """Each person's port on nginx."""
+    path = site.folder / "portal.sock"
+    portal = {"url": "http://127.0.0.1/gpu", "proxy_user": "www-data", "proxy_socket": path}
+    site.configure(portal=portal, access={"admins": ["bob"]})
+    fill(site)
+    site.spawn("web", "--proxy", stdout=subprocess.PIPE).stdout.readline()
+    with nginx(tmp_path, path) as ports:
+        yield ports
+
+
+def test_behind_nginx_only_the_proxys_word_counts(proxied, site, lab):
+    def get(person, path, **headers):
+        connection = HTTPConnection("127.0.0.1", proxied[person], timeout=60)
+        connection.request("GET", f"/gpu{path}", headers=headers)
+        return connection.getresponse().status
+
+    assert [get(person, "/jobs/9010") for person in PEOPLE] == [200, 200, 200]
+    assert [get(person, "/jobs/9020") for person in PEOPLE] == [404, 404, 200]
+    for header in ("X-Remote-User", "X_Remote_User"):
+        assert get("alice", "/jobs/9020", **{header: "bob"}) == 404
+    assert get("alice", "/", Host="elsewhere.example.org") == 400
+    path = site.folder / "portal.sock"
+    assert (path.stat().st_uid, path.stat().st_mode & 0o777) == (
+        pwd.getpwnam("www-data").pw_uid,
+        0o600,
+    )
+    path.chmod(0o666)
+    forge = f"""
+import socket
+channel = socket.socket(socket.AF_UNIX)
+channel.connect("{path}")
+channel.sendall(b"GET /gpu/ HTTP/1.0\\r\\nHost: 127.0.0.1\\r\\nX-Remote-User: bob\\r\\n\\r\\n")
+print(channel.recv(12).decode())
+"""
+    assert lab.run(sys.executable, "-c", forge, user="alice").stdout == "HTTP/1.0 403\n"
+
+
+def test_every_page_in_a_browser_as_a_user_a_coordinator_and_an_admin(proxied, tmp_path):
+    if not AXE.exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "`make test` fetches axe-core"
+        )
+    own, coordinators, admins = pages_of("alice", "physics", 9010)
+    tours = {
+        "alice": (own, {"width": 360, "scheme": "dark"}),
+        "carol": (own + coordinators, {"width": 1100, "scheme": "light"}),
+        "bob": (own + coordinators + admins, {"width": 360, "scheme": "light"}),
+    }
+    serious = """axe.run({preload: false, resultTypes: ["violations"]})
+        .then(found => found.violations.filter(it => ["serious", "critical"].includes(it.impact))
+        .map(it => [it.id, it.nodes[0].html]))"""
+    with chromium(tmp_path / "profile") as browser:
+        for person, (paths, screen) in tours.items():
+            base = f"http://127.0.0.1:{proxied[person]}/gpu"
+            for path in paths:
+                browser.open(base + path, **screen)
+                assert browser.complaints == [], path
+                assert all(url.startswith((base, "data:")) for url in browser.requests), path
+                assert (
+                    browser.evaluate("document.documentElement.scrollWidth") <= screen["width"]
+                ), path
+                assert (
+                    browser.evaluate("document.querySelectorAll('[onerror], main script').length")
+                    == 0
+                )
+                if person == "bob" and path in own:
+                    continue  # the checker is slow, and has seen this page twice
+                browser.evaluate(AXE.read_text())
+                assert browser.evaluate(serious) == [], path
+        browser.open(f"{base}/jobs/9010")
+        assert MARKUP in browser.evaluate("document.querySelector('h1').innerText")
+
+
+def test_values_under_the_pointer_and_a_running_job_that_updates(proxied, site, tmp_path):
+    base, readout = (
+        f"http://127.0.0.1:{proxied['alice']}/gpu",
+        "document.querySelector('.readout').innerText",
+    )
+    with chromium(tmp_path / "profile") as browser:
+        browser.open(f"{base}/jobs/9011")
+        box = browser.evaluate(
+            "(plot = document.querySelector('[data-lines]')).scrollIntoView();"
+            "plot.getBoundingClientRect().toJSON()"
+        )
+        browser.call(
+            "Input.dispatchMouseEvent",
+            type="mouseMoved",
+            x=box["x"] + box["width"] * 0.503,
+            y=box["y"] + 9,
+        )
+        assert re.fullmatch(
+            r"\d\d:\d\d:\d\d, 30 min in\nGPU-Util: 100%\nSM activity: 90%",
+            browser.evaluate(readout),
+        )
+        browser.evaluate("plot.focus()")
+        browser.call("Input.dispatchKeyEvent", type="keyDown", key="PageDown")
+        assert "36 min in" in browser.evaluate(readout)
+
+        browser.open(f"{base}/jobs/9012")
+        config = load_config(site.config)
+        with open_database(config.database, write=True) as db:
+            (record_id,) = db.execute(
+                "SELECT record_id FROM records JOIN runs ON runs.id = run WHERE job_id = 9012"
+            ).fetchone()
+            summary = summary_of((3600, BUSY), (3600, IDLE), running=True)
+            store_records(
+                db,
+                config,
+                [record_of(summary, id=record_id, job_id=9012, start=NOW - 3600, ending="running")],
+            )
+        browser.call(
+            "Emulation.setVirtualTimePolicy", policy="pauseIfNetworkFetchesPending", budget=21000
+        )
+        wait_until(
+            lambda: "sat idle" in browser.evaluate("document.querySelector('.lead').innerText"),
+            "newer figures",
+        )
+        widths = browser.evaluate(
+            "[...document.querySelector('.bar').children].map(it => it.offsetWidth)"
+        )
+        assert widths[0] > 400 and widths[1] < 100 < widths[2]
+        assert browser.complaints == []
+
+
+def test_a_users_own_portal_goes_through_the_collector(site, lab):
+    fill(site)
+    site.spawn("serve")
+    wait_until((site.state_dir / "collector.sock").exists, "the collector")
+    printed = site.spawn("web", user="alice", stdout=subprocess.PIPE).stdout
+    port, query = re.fullmatch(
+        r"http://127\.0\.0\.1:(\d+)/(\?token=.{40,})\n", printed.readline()
+    ).groups()
+    assert f"ssh -N -L {port}:127.0.0.1:{port} alice@" in printed.readline() + printed.readline()
+    paths = [f"/jobs/9010{query}", f"/jobs/9020{query}", "/jobs/9010"]
+    assert [get_in(lab, port, path)[0] for path in paths] == [200, 404, 403]
+
+
+def get_in(lab, port, path):
+    return json.loads(lab.run(sys.executable, "-c", GET, port, path).stdout)
+
+
+@pytest.mark.host_programs
+def test_under_passenger_as_two_users_beneath_a_prefix(site, lab, tmp_path):
+    needed("passenger")
+    fill(site)
+    site.spawn("serve")
+    site.jobgpu("web", "--ondemand", app := site.folder / "jobgpu")
+    (app / "public").mkdir()
+    hosts = [
+        f"""Listen 127.0.0.1:{port}
+        <VirtualHost *:{port}>
+            Alias /pun/sys/jobgpu {app}/public
+            <Location /pun/sys/jobgpu>
+                PassengerBaseURI /pun/sys/jobgpu
+                PassengerAppRoot {app}
+                PassengerPython {app}/bin/python
+                PassengerAppGroupName {user}
+                PassengerUser {user}
+            </Location>
+        </VirtualHost>"""
+        for port, user in ((8001, "alice"), (8002, "bob"))
+    ]
+    modules = [
+        f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so"
+        for name in ("mpm_event", "authz_core", "alias", "passenger")
+    ]
+    settings = [
+        *("ServerName head", "User www-data", "Group www-data", "ErrorLog log", "PidFile pid"),
+        "Include /etc/apache2/mods-available/passenger.conf",
+        "PassengerInstanceRegistryDir /run",
+        "PassengerLoadShellEnvvars off",
+        "PassengerDisableSecurityUpdateCheck on",
+        "PassengerDisableAnonymousTelemetry on",
+    ]
+    (tmp_path / "apache.conf").write_text("\n".join(modules + settings + hosts) + "\n")
+    with lab.spawn(
+        needed("apache2"), "-d", tmp_path, "-f", "apache.conf", "-DFOREGROUND"
+    ) as apache:
+        try:
+            wait_until(
+                lambda: (
+                    ":8002 " in lab.run("ss", "-ltn").stdout
+                    and (site.state_dir / "collector.sock").exists()
+                ),
+                "Apache",
+            )
+            (_, alices), (_, bobs) = (
+                get_in(lab, port, "/pun/sys/jobgpu/") for port in (8001, 8002)
+            )
+            statuses = [get_in(lab, port, "/pun/sys/jobgpu/jobs/9020")[0] for port in (8001, 8002)]
+            widget = get_in(lab, 8002, "/pun/sys/jobgpu/widget")[1]
+        finally:
+            apache.terminate()
+    assert statuses == [404, 200], (tmp_path / "log").read_text()
+    assert ("bobs-own" in alices, "bobs-own" in bobs, "bobs-own" in widget) == (False, True, True)
+    addresses = re.findall(r'(?:href|src|action)="(?!data:)([^"]*)"', alices)
+    assert len(addresses) > 10 and all(each.startswith("/pun/sys/jobgpu/") for each in addresses)
+
+
+def test_installed_from_the_wheel_the_portal_has_all_its_files(config, tmp_path):
+    store_work(config, "alice", "physics", 10, "train")
+    see_the_cluster(config)
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--target",
+        tmp_path / "lib",
+        CHECKOUT,
+    ]
+    subprocess.run(install, check=True)
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "lib")}
+    where = subprocess.check_output(
+        [sys.executable, "-c", "import jobgpu.system.files as f; print(f.TEMPLATES_DIR)"],
+        cwd=tmp_path,
+        env=env,
+        text=True,
+    )
+    assert (
+        where.startswith(str(tmp_path)) and (tmp_path / "lib/jobgpu/prometheus/alerts.yml").exists()
+    )
+    with ExitStack() as stack:
+        web = stack.enter_context(
+            subprocess.Popen(
+                [sys.executable, "-m", "jobgpu", "web"],
+                cwd=tmp_path,
+                env=env,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+        )
+        stack.callback(web.terminate)
+        port, token = re.search(r":(\d+)/\?token=(.*)", web.stdout.readline()).groups()
+        for path in [path for paths in pages_of("alice", "physics", 10) for path in paths] + [
+            "/portal.js"
+        ]:
+            connection = HTTPConnection("127.0.0.1", int(port), timeout=60)
+            connection.request("GET", path, headers={"Cookie": f"jobgpu-{port}={token}"})
+            assert connection.getresponse().status == 200, path
