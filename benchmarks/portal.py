@@ -108,10 +108,8 @@ def main(database, folder):
         print("SIMULATED: a million jobs. Medians of five, after one that does not count.")
         for path, target_s in PAGES.items():
             seconds = median([timed(path, at) for _ in range(6)][1:])
-            print(
-                f"{seconds:5.2f} s  {target_s} s {'met' if seconds <= target_s else 'MISSED':6}  {path}",
-                flush=True,
-            )
+            verdict = "met" if seconds <= target_s else "MISSED"
+            print(f"{seconds:5.2f} s  {target_s} s {verdict:6}  {path}", flush=True)
 
         def page(rng):
             own = [f"/jobs/{rng.randrange(1, 10**6)}"] * 5 + [
@@ -121,6 +119,7 @@ def main(database, folder):
 
         def question(rng):
             job = b'{"job": {"job_id": %d}}' % rng.randrange(1, 10**6)
+            whose = {"users": [f"u{rng.randrange(2000):04}"], "since": 1748736000}
             whose = {"users": [f"u{rng.randrange(2000):04}"], "since": 1748736000}
             summary = json.dumps({"selection": whose | {"until": 1751328000}})
             name, body = rng.choice(

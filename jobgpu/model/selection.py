@@ -7,6 +7,7 @@ from msgspec import Struct
 from jobgpu.model.job_id import JobRef
 
 MAX_NAMES = 1000
+_MAX_PATTERNS = 50
 
 
 class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -36,6 +37,8 @@ def job_names(given: Iterable[str]) -> tuple[str, ...]:
     names = dict.fromkeys(name for text in given for name in (text, *text.split(",")) if name)
     if len(names) > MAX_NAMES or any(len(name) > 10_000 for name in names):
         raise ValueError(f"give at most {MAX_NAMES} names, of at most 10,000 characters")
+    if sum("*" in name for name in names) > _MAX_PATTERNS:
+        raise ValueError(f"give at most {_MAX_PATTERNS} names that have a *")
     # Slurm's names are stored so, where they are not UTF-8.
     return tuple(
         n.encode(errors="surrogateescape").decode(errors="backslashreplace") for n in names

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -116,7 +117,8 @@ def without_heading(text: str) -> str:
     return re.sub(r"\ACLUSTER: .*\n", "", text)
 
 
-def gres_counts(text: str) -> dict[tuple[str, str], int]:
+@lru_cache(maxsize=1024)
+def gres_counts(text: str) -> Mapping[tuple[str, str], int]:
     """Reads a node's GRES, such as `gpu:a100:4(S:0-1),shard:8`, by name and type."""
     counts = Counter[tuple[str, str]]()
     for name, kind, amount in _NODE_GRES.findall(re.sub(r"\([^)]*\)", "", text)):

@@ -102,10 +102,12 @@ def new_delimiter() -> str:
 
 def split_rows(text: str, delimiter: str, columns: Sequence[str]) -> Iterator[SlurmRow]:
     """Splits output into rows, where every field, the last too, ends with the delimiter."""
-    fields = text.split(delimiter)[:-1]
+    fields = text.split(delimiter)
+    fields.pop()
     if len(fields) % len(columns):
         raise SlurmError(f"Slurm's answer does not have the {len(columns)} columns asked for")
     names = [column.lower() for column in columns]
-    for first in range(0, len(fields), len(names)):
-        fields[first] = fields[first].lstrip("\n")
-        yield dict(zip(names, fields[first : first + len(names)], strict=True))
+    fields[:: len(names)] = [first.lstrip("\n") for first in fields[:: len(names)]]
+    rest = iter(fields)
+    for _ in range(len(fields) // len(names)):
+        yield dict(zip(names, rest))  # noqa: B905, since each row takes only its own fields

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -20,14 +21,22 @@ from jobgpu.scheduler.sacct import new_delimiter, split_rows
 from jobgpu.scheduler.tres import SHARED, gres_by_type, parse_tres, requested_tres, shared_units
 from jobgpu.scheduler.values import allocated_bytes, count, is_nothing
 
-NODE_FIELDS = (
+_NODE_FIELDS = (
     *("NodeList", "PartitionName", "StateComplete", "Gres", "GresUsed", "CPUsState"),
     *("Memory", "AllocMem", "features_act"),
 )
-JOB_FIELDS = (
+_REQUEST_FIELDS = (
+    "tres-alloc",
+    "tres-per-node",
+    "tres-per-job",
+    "tres-per-task",
+    "NumNodes",
+    "NumTasks",
+)
+_JOB_FIELDS = (
     *("JobID", "State", "UserName", "Account", "Partition", "StartTime", "EndTime", "NodeList"),
     *("Reason", "ArrayTaskID", "ReqNodes", "Feature", "Reservation"),
-    *("tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "NumNodes", "NumTasks"),
+    *_REQUEST_FIELDS,
 )
 DOWN_FLAGS = frozenset(
     {"down", "drain", "drained", "draining", "fail", "not_responding", "invalid_reg", "error"}
@@ -106,12 +115,12 @@ class Sighting(Struct, frozen=True):
 def look(config: SlurmConfig, cluster: str | None, now: float) -> Sighting:
     """Asks sinfo and squeue. `cluster` is None for the local one. Raises SlurmError."""
     delimiter, started_s = new_delimiter(), time.monotonic()
-    layout = ",".join(f"{field}:0{delimiter}" for field in NODE_FIELDS)
+    layout = ",".join(f"{field}:0{delimiter}" for field in _NODE_FIELDS)
     where = f"--clusters={cluster}" if cluster else "--local"
     text = run_slurm(config, "sinfo", "--noheader", "--all", "--Node", where, f"--Format={layout}")
     at = float(int(now + time.monotonic() - started_s))
-    jobs = queue_rows(config, {name: name for name in JOB_FIELDS}, cluster=cluster)
-    nodes = list(split_rows(without_heading(text), delimiter, NODE_FIELDS))
+    jobs = queue_rows(config, {name: name for name in _JOB_FIELDS}, cluster=cluster)
+    nodes = list(split_rows(without_heading(text), delimiter, _NODE_FIELDS))
     return Sighting(at, list(_nodes(nodes)), list(_holds(jobs)), list(_waiting(jobs)))
 
 
@@ -164,12 +173,14 @@ def _holds(rows: list[SlurmRow]) -> Iterator[Hold]:
                 start=float(row["starttime"]),
                 end=None if going_on else float(row["endtime"]),
                 nodes=_expanded(row["nodelist"]),
-                amounts=_amounts(*map(row.__getitem__, _REQUEST)),
+                amounts=_amounts(*_REQUEST(row)),
             )
 
 
-_REQUEST = tuple(name.lower() for name in JOB_FIELDS[-6:])
-_LIKENESS = ("partition", "arraytaskid", "reqnodes", "feature", *_REQUEST)
+_REQUEST = itemgetter(*map(str.lower, _REQUEST_FIELDS))
+_LIKENESS = itemgetter(
+    "partition", "arraytaskid", "reqnodes", "feature", *map(str.lower, _REQUEST_FIELDS)
+)
 _expanded = lru_cache(maxsize=1 << 14)(hostlist.expand)
 
 
@@ -193,7 +204,7 @@ def _least(text: str) -> int:
 
 def _waiting(rows: list[SlurmRow]) -> Iterator[Waiting]:
     alike = Counter(
-        tuple(map(row.__getitem__, _LIKENESS))
+        _LIKENESS(row)
         for row in rows
         if row["state"] == "PENDING"
         and row["reason"].startswith(_FOR_RESOURCES)

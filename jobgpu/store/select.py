@@ -69,16 +69,13 @@ def visible(viewer: Viewer, selection: Selection, table: str = "runs") -> Condit
 def _listings(selection: Selection) -> Iterator[Condition]:
     """Yields a query for the keys of the runs with the selection's names, and one for its ids."""
     if selection.names:
-        # A name's own text bounds the search in the index, which a GLOB from a row would not.
-        patterns = [
-            (name.partition("*")[0], re.sub(r"[?[]", r"[\g<0>]", name)) for name in selection.names
-        ]
+        plain = tuple(name for name in selection.names if "*" not in name)
+        patterns = [re.sub(r"[?[]", r"[\g<0>]", name) for name in selection.names if "*" in name]
+        tests = [f"name IN ({marks_for(plain)})"] * bool(plain) + ["name GLOB ?"] * len(patterns)
+        whose = f"AND user IN ({marks_for(selection.users)})" * bool(selection.users)
         yield (
-            """SELECT runs.id FROM json_each(?) CROSS JOIN runs
-               ON name BETWEEN json_extract(value, '$[0]')
-                           AND json_extract(value, '$[0]') || char(1114111)
-               AND name GLOB json_extract(value, '$[1]')""",
-            [json.dumps(patterns)],
+            f"SELECT id FROM runs WHERE name IS NOT NULL AND ({' OR '.join(tests)}) {whose}",
+            [*plain, *patterns, *selection.users],
         )
     if selection.jobs:
         ids = json.dumps(list(map(astuple, selection.jobs)))

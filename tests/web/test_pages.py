@@ -230,7 +230,7 @@ def test_reports_and_mail_link_to_the_portal_where_there_is_one(site, tmp_path, 
     for job, format in product((10, 13), ("text", "markdown", "html")):
         assert f"{url}/jobs/{job}?cluster=lab" in jobgpu("show", job, "--format", format).stdout
     jobgpu("mail", "digest", "--dry-run", tmp_path / "out")
-    (letter,) = (read_message(path.read_bytes()) for path in (tmp_path / "out").glob("*.eml"))
+    (letter,) = (read_message(path) for path in (tmp_path / "out").glob("*.eml"))
     for part in (text_of(letter), html_of(letter)):
         assert f"{url}/users/{USER}?since=" in part
 
