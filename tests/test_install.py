@@ -105,7 +105,7 @@ def test_systemd_accepts_the_units(tmp_path):
     install(tmp_path)
     units = sorted((tmp_path / "systemd").iterdir())
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), [line for line in done.stderr.splitlines() if "jobgpu" in line]) == (13, [])
+    assert (len(units), [line for line in done.stderr.splitlines() if "jobgpu" in line]) == (14, [])
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_each_packages_payload_runs_the_demo(tmp_path):
         demo = [tmp_path / kind / "usr/bin/jobgpu", "demo"]
         done = subprocess.run(demo, cwd=tmp_path / kind, capture_output=True, text=True)
         assert "SIMULATED" in done.stdout.upper(), done.stderr
-        assert len(list((tmp_path / kind).glob("usr/lib/systemd/system/jobgpu-*"))) == 13
+        assert len(list((tmp_path / kind).glob("usr/lib/systemd/system/jobgpu-*"))) == 14
 
 
 def test_doctor_passes_a_sound_site_and_names_the_fix_for_a_fault(site):

@@ -20,7 +20,7 @@ from jobgpu.passes.reconcile import follow_running
 from jobgpu.scheduler.accounting import local_cluster
 from jobgpu.scheduler.commands import SlurmError
 from jobgpu.scheduler.history import load_rules, remembered
-from jobgpu.scheduler.sighting import SeenNode, Sighting, look
+from jobgpu.scheduler.sighting import Hold, SeenNode, Sighting, look
 from jobgpu.store.database import Database, read_mark, transaction, write_mark
 from jobgpu.store.fleet import ledger
 from jobgpu.store.fleet.ledger import UnseenTime
@@ -64,10 +64,10 @@ def _survey(
         new = replace(new, rules=rules, typical=typical_jobs(db, cluster), rules_at=now)
     with transaction(db):
         if last is None:
-            unseen = UnseenTime(
-                cluster, max(0.0, seen.at - _FILLED_BACK_S), seen.at, seen.nodes, False
+            first = max(0.0, seen.at - _FILLED_BACK_S)
+            ledger.save_unseen(
+                db, UnseenTime(cluster, first, seen.at, seen.nodes, False, _recent(seen))
             )
-            ledger.save_unseen(db, unseen)
         elif seen.at - last.at > LONGEST_GAP_S:
             _book_unknown(db, config, cluster, seen, last.at)
         watched = last is not None and seen.at - last.at <= LONGEST_GAP_S
@@ -157,7 +157,11 @@ def _book_unknown(db: Database, config: Config, cluster: str, seen: Sighting, si
         for kind, devices in node.shape.gpus.items()
     }
     ledger.book(db, config.accounting.zone, since, seen.at, parts)
-    ledger.save_unseen(db, UnseenTime(cluster, since, seen.at, nodes, True))
+    ledger.save_unseen(db, UnseenTime(cluster, since, seen.at, nodes, True, _recent(seen)))
+
+
+def _recent(seen: Sighting) -> list[Hold]:
+    return [hold for hold in seen.holds if seen.at - (hold.end or hold.start) < LONGEST_GAP_S]
 
 
 def fill_in(db: Database, config: Config, now: float) -> None:
@@ -176,7 +180,8 @@ def fill_in(db: Database, config: Config, now: float) -> None:
         log.info("the past of %s cannot be filled in for now: %s", unseen.cluster, error)
         write_mark(db, failed, now)
         return
-    nodes = unseen.nodes
+    holds = {(hold.job_id, hold.start): hold for hold in (*unseen.recent, *past.holds)}
+    past, nodes = replace(past, holds=list(holds.values())), unseen.nodes
     if not unseen.booked:
         layouts = [each for each in past.layouts if each.start < until]
         layout = max(layouts, key=lambda each: each.start, default=None)

@@ -96,7 +96,7 @@ CREATE TABLE unseen_times (
     cluster TEXT NOT NULL,
     start REAL NOT NULL,
     end REAL NOT NULL,
-    nodes BLOB NOT NULL,  -- JSON, compressed with zlib
+    nodes BLOB NOT NULL,  -- and the latest jobs: JSON, compressed with zlib
     booked INTEGER NOT NULL,  -- whether their time is in the totals already, as unknown
     PRIMARY KEY (cluster, start)
 ) WITHOUT ROWID;

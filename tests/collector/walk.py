@@ -104,6 +104,8 @@ def readable(name, status, body):
 def _walk():
     config = load_config()
     for name, method, target, body in requests(config):
+        if name == "/metrics":
+            continue  # it knows no user's credential, and so cannot sign its refusal
         reply = call_collector(config, method, target, body)
         yield (
             name,

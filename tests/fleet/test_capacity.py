@@ -168,6 +168,14 @@ def test_the_past_is_filled_in_back_to_the_clusters_start_and_only_once(slurm, d
     }
 
 
+def test_a_job_that_accounting_has_yet_to_hear_of_is_filled_in(slurm, db):
+    slurm.jobs = [Job(1, "n3", "h100", 1, MIDNIGHT + 96, MIDNIGHT + 999)]
+    slurm.look(MIDNIGHT + 100)
+    slurm.jobs = []
+    fill_in(db, CONFIG, MIDNIGHT + 100)
+    assert by_node(db)["n3"] == {"allocated": 4, "unknown": 196}
+
+
 def test_a_past_with_other_hardware_is_not_guessed(slurm, db):
     del slurm.gpus["n3"]
     slurm.look(MIDNIGHT, MIDNIGHT + 100)

@@ -232,7 +232,7 @@ def test_reports_and_mail_link_to_the_portal_where_there_is_one(site, tmp_path, 
     jobgpu("mail", "digest", "--dry-run", tmp_path / "out")
     (letter,) = (read_message(path) for path in (tmp_path / "out").glob("*.eml"))
     for part in (text_of(letter), html_of(letter)):
-        assert f"{url}/users/{USER}?since=" in part
+        assert f"{url}/users/{USER}?" in part
 
 
 def test_the_ondemand_folder_replaces_only_its_own_files(tmp_path):

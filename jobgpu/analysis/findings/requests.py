@@ -166,7 +166,7 @@ def _time(case: Case, trial: Trial) -> Iterator[_Excess]:
     "Pack several short tasks into each job.",
     turn=29,
     always=True,
-    min_elapsed_s=20,
+    min_elapsed_s=10,
     max_elapsed_s=900,
     min_ends_share=0.5,
 )

@@ -15,7 +15,7 @@ from jobgpu.model.capacity import CAPACITY_PARTS, Capacity, DeviceKind, Pool
 from jobgpu.model.device import mig_named
 from jobgpu.model.record import Record
 from jobgpu.model.times import DAY_S, day_of
-from jobgpu.scheduler.sighting import SeenNode
+from jobgpu.scheduler.sighting import Hold, SeenNode
 from jobgpu.store.database import Database, read_mark, write_mark
 from jobgpu.store.fleet.nodes import words_in
 
@@ -133,6 +133,8 @@ class UnseenTime(Struct, frozen=True):
     nodes: list[SeenNode]
     booked: bool
     """Whether those nodes' time is in the totals already, as unknown."""
+    recent: list[Hold] = []
+    """The controller's jobs at its end, of which accounting may not have heard yet."""
 
 
 def save_unseen(db: Database, unseen: UnseenTime) -> None:
@@ -141,7 +143,7 @@ def save_unseen(db: Database, unseen: UnseenTime) -> None:
         "DELETE FROM unseen_times WHERE cluster = ? AND start = ?", [unseen.cluster, unseen.start]
     )
     if unseen.end > unseen.start:
-        nodes = zlib.compress(msgspec.json.encode(unseen.nodes), 1)
+        nodes = zlib.compress(msgspec.json.encode([unseen.nodes, unseen.recent]), 1)
         row = [unseen.cluster, unseen.start, unseen.end, nodes, unseen.booked]
         db.execute("INSERT INTO unseen_times VALUES (?, ?, ?, ?, ?)", row)
 
@@ -149,8 +151,10 @@ def save_unseen(db: Database, unseen: UnseenTime) -> None:
 def latest_unseen(db: Database) -> UnseenTime | None:
     """Reads the latest such time."""
     for *when, nodes, booked in db.execute("SELECT * FROM unseen_times ORDER BY end DESC LIMIT 1"):
-        seen = msgspec.json.decode(zlib.decompress(nodes), type=list[SeenNode])
-        return UnseenTime(when[0], when[1], when[2], seen, bool(booked))
+        seen, recent = msgspec.json.decode(
+            zlib.decompress(nodes), type=tuple[list[SeenNode], list[Hold]]
+        )
+        return UnseenTime(when[0], when[1], when[2], seen, bool(booked), recent)
     return None
 
 
