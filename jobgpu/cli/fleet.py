@@ -23,11 +23,15 @@ from jobgpu.queries.nodes import NODES
 from jobgpu.queries.query import Everything
 from jobgpu.queries.usage import SIMULATED
 from jobgpu.queries.waits import WAITS, WaitsRequest
-from jobgpu.report.fleet import NODE_COLUMNS, WAIT_COLUMNS, capacity_cells, capacity_columns
+from jobgpu.report.fleet import (
+    NODE_COLUMNS,
+    WAIT_COLUMNS,
+    capacity_cells,
+    capacity_columns,
+    usual_of_nodes,
+)
 
 _SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile"}
-_USUAL_OF_NODES = "node status jobs last_seen version source backlog clock_error_s coverage"
-_MOST_PROBLEMS = 20
 
 
 @click.command()
@@ -108,9 +112,7 @@ def nodes_command(attention: bool, wanted: tuple[str, ...], format: str) -> None
     """
     config, for_people = site_config(), format in FOR_PEOPLE
     health = ask(config, NODES, Everything())
-    several = len({node.cluster for node in health.nodes}) > 1
-    usual = ["cluster"] * several + _USUAL_OF_NODES.split()
-    places = choose_columns(NODE_COLUMNS, wanted, usual if for_people else None)
+    places = choose_columns(NODE_COLUMNS, wanted, usual_of_nodes(health) if for_people else None)
     nodes, spare = (
         health.troubled if attention else health.nodes,
         () if wanted else ("backlog", "source"),
@@ -119,6 +121,7 @@ def nodes_command(attention: bool, wanted: tuple[str, ...], format: str) -> None
         print_columns(
             format, NODE_COLUMNS, places, map(astuple, nodes), config.accounting.zone, spare
         )
-    problems = [f"{node.node}: {node.problem}" for node in health.troubled[:_MOST_PROBLEMS]]
-    print_notes(format, [health.sentence, *problems, *health.notes] if for_people else health.notes)
+    print_notes(
+        format, [health.sentence, *health.problems, *health.notes] if for_people else health.notes
+    )
     sys.exit(1 if health.troubled else 0)

@@ -14,7 +14,7 @@ class PortalConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     url: Link | None = None
     """Where people open it, such as `https://ondemand.example.org/pun/sys/jobgpu`. Reports and mail
-    then link to it. Behind a sign-on proxy, no other host name is answered."""
+    then link to it. Behind a proxy or in Open OnDemand, no other host is answered."""
     proxy_user: str | None = None
     """For `jobgpu web --proxy`: the login under which the sign-on proxy's workers run, such as
     `www-data`. Nobody else can open the socket."""

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from jobgpu.config import Config
 from jobgpu.model.record import ACCEPTED, BadRecord, NewerRecord, Receipt, Record, decode_record
-from jobgpu.store.database import Database, is_outage, transaction
+from jobgpu.store.change import changing
+from jobgpu.store.database import Database, is_outage
 from jobgpu.store.fleet.agents import note_agents
-from jobgpu.store.runs.ingest import store_records
+from jobgpu.store.runs.ingest import store_record
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,9 @@ def _stored(db: Database, config: Config, records: Sequence[Record]) -> list[Rec
     if not records:
         return []
     try:
-        with transaction(db):
-            store_records(db, config, records)
+        with changing(db, config) as change:
+            for record in records:
+                store_record(change, record)
             note_agents(db, records, time.time())
     except Exception as error:
         if is_outage(error):

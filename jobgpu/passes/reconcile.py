@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from jobgpu.scheduler.sighting import Sighting
 from jobgpu.store.change import changing
 from jobgpu.store.database import Database, read_mark, transaction, write_mark
 from jobgpu.store.runs.accounted import (
+    LastWord,
     amend_run,
     is_settled,
     last_words,
@@ -35,6 +37,7 @@ _URGENT_S = 900.0
 _GIVE_UP_S = 7 * DAY_S
 _SILENT_S = 3600.0
 _REPORTS_WITHIN_S = 30.0
+_CLOCK_SLACK_S = 5.0
 
 JobKey = tuple[str, int]
 
@@ -69,22 +72,28 @@ def reconcile(db: Database, config: Config, now: float) -> bool:
 def follow_running(db: Database, config: Config, cluster: str, seen: Sighting) -> None:
     """Adds the running jobs that no node has reported, and lets the hours of silent ones grow."""
     running = {
-        hold.job_id
+        hold.job_id: hold.start
         for hold in seen.holds
         if hold.end is None
+        and not hold.booting
         and (hold.amounts.gpus or hold.amounts.shared)
         and seen.at - hold.start >= min(_REPORTS_WITHIN_S, 2 * config.agent.snapshot_interval_s)
         and config.agent.covers(hold.user, hold.partition)
     }
-    stored = {each.job_id for each in last_words(db, cluster)}
-    for job_ids in batches(running - stored):
+
+    def still_runs(stored: LastWord) -> bool:
+        """An earlier run of a requeued job does not."""
+        return stored.start >= running.get(stored.job_id, inf) - _CLOCK_SLACK_S
+
+    known = {each.job_id for each in last_words(db, cluster) if still_runs(each)}
+    for job_ids in batches(running.keys() - known):
         found = Accounting(config.slurm, cluster).runs_of(job_ids, steps=False)
         _store(db, config, found, seen.at, lambda run: run.end is None)
     with changing(db, config) as change:
         for each in last_words(db, cluster):
             silent = seen.at - (each.heard_at or 0) > config.agent.patience_s
             known_for_s = seen.at - (each.alive_at or 0)
-            if each.job_id in running and silent and known_for_s >= _REPORTS_WITHIN_S:
+            if still_runs(each) and silent and known_for_s >= _REPORTS_WITHIN_S:
                 amend_run(change, each.key, alive_at=seen.at)
             elif each.alive_at and not each.heard_at and known_for_s > _SILENT_S:
                 # Slurm no longer has it, and no accounting has told of its end.

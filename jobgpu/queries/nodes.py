@@ -21,6 +21,7 @@ from jobgpu.store.fleet.nodes import load_nodes, load_surveys
 NodeStatus = Literal["silent", "down", "no_readings", "behind", "clock", "drained", "ok", "idle"]
 STATUSES: tuple[NodeStatus, ...] = get_args(NodeStatus)
 _FINE = ("drained", "ok", "idle")
+_MOST_TOLD = 20
 _LONG_BACKLOG = 100
 _CLOCK_ERROR_S = 30.0
 _FORGOTTEN_S = 30 * DAY_S
@@ -56,6 +57,11 @@ class FleetHealth(Struct, frozen=True, kw_only=True):
     def troubled(self) -> list[NodeHealth]:
         """The nodes that need attention."""
         return [node for node in self.nodes if node.needs_attention]
+
+    @property
+    def problems(self) -> list[str]:
+        """What is wrong with each of the first few of those."""
+        return [f"{node.node}: {node.problem}" for node in self.troubled[:_MOST_TOLD]]
 
     @property
     def sentence(self) -> str:

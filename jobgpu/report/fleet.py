@@ -11,7 +11,7 @@ from jobgpu.analysis.overview import Overview
 from jobgpu.model.capacity import CAPACITY_PARTS
 from jobgpu.model.device import mig_named
 from jobgpu.model.units import HOUR_S, iso_time, listed, number, percent
-from jobgpu.queries.nodes import NodeHealth
+from jobgpu.queries.nodes import FleetHealth, NodeHealth
 from jobgpu.report.columns import column_of
 from jobgpu.report.table import Cells, Column, json_objects
 
@@ -20,6 +20,13 @@ _TOP_FINDINGS = 3
 _WORTH_NAMING = 0.01
 WAIT_COLUMNS = [column_of(name) for name in WaitRow.__struct_fields__]
 NODE_COLUMNS = [column_of(name) for name in NodeHealth.__struct_fields__]
+
+
+def usual_of_nodes(health: FleetHealth) -> list[str]:
+    """The columns of the nodes that people are shown."""
+    names = ["node", "status", "jobs", "last_seen", "version", "source", "backlog"]
+    several = len({node.cluster for node in health.nodes}) > 1
+    return [*names, "clock_error_s", "coverage", *["cluster"] * several]
 
 
 def capacity_columns(by: Sequence[str]) -> list[Column]:

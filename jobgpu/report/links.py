@@ -44,6 +44,10 @@ def parameters_of(selection: Selection) -> dict[str, object]:
         "name": selection.names,
         "job": [job.label for job in selection.jobs],
         "sub_accounts": None if selection.sub_accounts else "false",
-        "since": iso_time(selection.since),
-        "until": iso_time(selection.until),
+        **between(selection.since, selection.until),
     }
+
+
+def between(since: float | None, until: float | None) -> dict[str, str | None]:
+    """A period's two ends, as addresses and JSON give them."""
+    return {"since": iso_time(since), "until": iso_time(until)}

@@ -17,7 +17,7 @@ from jobgpu.model.units import iso_time
 from jobgpu.report import fleet, overview_words
 from jobgpu.report.environment import SUFFIXES, render
 from jobgpu.report.job_json import SCHEMA, as_json
-from jobgpu.report.links import Links, parameters_of
+from jobgpu.report.links import Links, between, parameters_of
 from jobgpu.report.terminal import PLAIN, Style
 from jobgpu.system.files import write_atomically
 
@@ -45,10 +45,7 @@ def overview_values(overview: Overview, config: Config) -> dict[str, Any]:
         "fleet_words": fleet,
         "scope": parameters_of(selection),
         "page_url": _page_url(overview, config),
-        "times_of": lambda period: {
-            "since": iso_time(period.since),
-            "until": iso_time(period.until),
-        },
+        "between": between,
         "wasted_ratio": wasted_ratio,
         "recoverable_ratio": recoverable_ratio,
         "periods": [*reversed(overview.earlier), this],
@@ -122,7 +119,7 @@ def _standing(overview: Overview, row: UsageRow) -> Json:
 
 
 def _period(period: Period) -> Json:
-    times = {"since": iso_time(period.since), "until": iso_time(period.until)}
+    times = between(period.since, period.until)
     return times | _figures(period.usage)
 
 

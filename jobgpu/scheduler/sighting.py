@@ -14,7 +14,7 @@ from jobgpu.config.slurm import SlurmConfig
 from jobgpu.model.fleet import NodeShape
 from jobgpu.model.units import MIB
 from jobgpu.scheduler import hostlist
-from jobgpu.scheduler.commands import run_slurm
+from jobgpu.scheduler.commands import SlurmError, run_slurm
 from jobgpu.scheduler.controller import gres_counts, queue_rows, without_heading
 from jobgpu.scheduler.rows import SlurmRow
 from jobgpu.scheduler.sacct import new_delimiter, split_rows
@@ -43,6 +43,7 @@ DOWN_FLAGS = frozenset(
     | {"reboot_issued"}
 )
 RESERVED_FLAGS = frozenset({"reserved", "maintenance", "maint"})
+_SAVING_POWER = frozenset({"powered_down", "powering_down", "powering_up"})
 _GOING_ON = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "SIGNALING", "STOPPED", "RESIZING"})
 # Slurm gives a job that lacks only nodes any of these reasons, as its backfill comes and goes.
 _FOR_RESOURCES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required for job are")
@@ -86,6 +87,8 @@ class Hold(Struct, frozen=True, kw_only=True):
     end: float | None
     nodes: tuple[str, ...]
     amounts: Amounts
+    booting: bool = False
+    """It waits for its nodes to come up, and Slurm will then give it a new start."""
 
 
 class Waiting(Struct, frozen=True, kw_only=True):
@@ -121,7 +124,10 @@ def look(config: SlurmConfig, cluster: str | None, now: float) -> Sighting:
     at = float(int(now + time.monotonic() - started_s))
     jobs = queue_rows(config, {name: name for name in _JOB_FIELDS}, cluster=cluster)
     nodes = list(split_rows(without_heading(text), delimiter, _NODE_FIELDS))
-    return Sighting(at, list(_nodes(nodes)), list(_holds(jobs)), list(_waiting(jobs)))
+    try:
+        return Sighting(at, list(_nodes(nodes)), list(_holds(jobs)), list(_waiting(jobs)))
+    except ValueError as error:
+        raise SlurmError(f"sinfo's answer cannot be read: {error}") from error
 
 
 def _nodes(rows: list[SlurmRow]) -> Iterator[SeenNode]:
@@ -136,6 +142,8 @@ def _nodes(rows: list[SlurmRow]) -> Iterator[SeenNode]:
         gpus = {kind: number for (what, kind), number in gres.items() if what == "gpu" and number}
         if not gpus or "future" in flags:
             continue
+        if flags & _SAVING_POWER:
+            flags.discard("not_responding")
         taken_cpus, _, _, cpus = map(int, row["cpusstate"].split("/"))
         memory, taken = (int(row[field]) * MIB for field in ("memory", "allocmem"))
         used = gres_counts(row["gresused"])
@@ -173,6 +181,7 @@ def _holds(rows: list[SlurmRow]) -> Iterator[Hold]:
                 start=float(row["starttime"]),
                 end=None if going_on else float(row["endtime"]),
                 nodes=_expanded(row["nodelist"]),
+                booting=row["state"] == "CONFIGURING",
                 amounts=_amounts(*_REQUEST(row)),
             )
 

@@ -15,7 +15,7 @@ from jobgpu.model.assessment import Assessment, Offer
 from jobgpu.model.record import Record
 from jobgpu.model.run import Run
 from jobgpu.store.database import VERSION, Database
-from jobgpu.store.fleet.nodes import shaper
+from jobgpu.store.fleet.nodes import knows_nodes, shaper
 from jobgpu.store.holdings import holdings_in
 
 
@@ -34,7 +34,14 @@ def basis_of(db: Database, config: Config) -> int:
     rules = [(rule.id, rule.thresholds) for rule in RULES.values()]
     code = (__version__, VERSION, rules, stored("node"))
     prices = config.accounting.rates if config.accounting.show_job_cost else ()
-    made_by = (code, config.findings, config.agent.allow_profiling, load_offers(db), prices)
+    made_by = (
+        code,
+        config.findings,
+        config.agent.allow_profiling,
+        load_offers(db),
+        prices,
+        knows_nodes(db),
+    )
     # Never 0, which is the basis of the rows that were made before one was stored.
     return zlib.crc32(msgspec.json.encode(made_by, order="deterministic")) + 1
 

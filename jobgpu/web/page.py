@@ -92,8 +92,8 @@ def respond(view: View) -> Response:
     name = request.args.get("table", first)
     if format == "html":
         return page(view)
-    if format == "json" and view.tables:
-        return Response(as_json((view.data or view.tables[first])()), mimetype="application/json")
+    if format == "json" and (data := view.data or view.tables.get(first)):
+        return Response(as_json(data()), mimetype="application/json")
     if format != "csv" or name not in view.tables:
         raise BadRequest(f"This page has these tables, as csv or json: {', '.join(view.tables)}.")
     response = Response("".join(csv_lines(*flattened(view.tables[name]()))), mimetype="text/csv")

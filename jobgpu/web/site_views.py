@@ -15,7 +15,6 @@ from jobgpu.analysis.usage import Key, UsageRequest
 from jobgpu.client.filters import Filters
 from jobgpu.model.selection import Selection
 from jobgpu.model.times import read_month
-from jobgpu.model.units import iso_time
 from jobgpu.queries.capacity import CAPACITY, CapacityKey, CapacityRequest
 from jobgpu.queries.invoices import BILL, BillRequest
 from jobgpu.queries.nodes import NODES
@@ -23,9 +22,9 @@ from jobgpu.queries.overview import OVERVIEW, OverviewRequest
 from jobgpu.queries.query import Everything
 from jobgpu.queries.usage import USAGE
 from jobgpu.report.columns import usage_cells, usage_columns
-from jobgpu.report.fleet import NODE_COLUMNS, capacity_cells, capacity_columns
+from jobgpu.report.fleet import NODE_COLUMNS, capacity_cells, capacity_columns, usual_of_nodes
 from jobgpu.report.invoice import invoice_values
-from jobgpu.report.links import parameters_of
+from jobgpu.report.links import between, parameters_of
 from jobgpu.report.overview import overview_json, overview_values
 from jobgpu.report.overview_words import dates
 from jobgpu.report.table import Cells, Column, json_objects, shown_cells
@@ -34,7 +33,6 @@ from jobgpu.web.page import Link, View, asked, here, respond, tables_in, url_of,
 _MOST_SHOWN = 500
 _OVERVIEW_TABLES = ("steps", "earlier", "causes", "wasteful_jobs", "users", "accounts")
 _OF_USAGE = "jobs gpu_hours recoverable_gpu_hours sm_active gpu_util energy_kwh"
-_OF_NODES = "node status jobs last_seen version source backlog clock_error_s coverage"
 _GROUPINGS = ("model,mig_profile", "partition", "node", "month", "week", "day")
 
 routes = Blueprint("site", __name__)
@@ -84,7 +82,7 @@ def cluster() -> Response:
     if not visit().viewer.sees_all:
         _require_admin()
     selection = asked(Filters)[1]
-    period = {"since": iso_time(selection.since), "until": iso_time(selection.until)}
+    period = between(selection.since, selection.until)
     links: list[Link] = [("Capacity in detail", url_of("capacity", **period))]
     return respond(_overview_view(selection, links * visit().viewer.reads_books))
 
@@ -122,7 +120,7 @@ def invoice(account: str) -> Response:
     other = "job" if filters.by == "model" else "model"
     links: list[Link] = [("The month before", here(month=read_month("last", zone, since)))]
     links += [("The month after", here(month=read_month("this", zone, until)))] * (until < now)
-    period = {"since": iso_time(since), "until": iso_time(until), "sub_accounts": "false"}
+    period = between(since, until) | {"sub_accounts": "false"}
     links += [
         (f"By {other}", here(by=other)),
         ("The jobs", url_of("jobs", account=account, **period)),
@@ -152,7 +150,7 @@ def accounts() -> Response:
 def _usage_view(key: Key) -> View:
     selection = _in_a_period(asked(Filters)[1])
     usage = visit().ask(USAGE, UsageRequest(by=(key,), selection=selection))
-    period = {"since": iso_time(selection.since), "until": iso_time(selection.until)}
+    period = between(selection.since, selection.until)
     priced = any(row.cost is not None for row in usage.rows)
     view = _table_view(
         f"{key.capitalize()}s",
@@ -188,7 +186,7 @@ def capacity() -> Response:
         keys = {key: row[key] for key in ("cluster", "model", "node", "partition") if key in by}
         if row.get("mig_profile"):
             keys["model"] = row["mig_profile"]
-        period = {"since": iso_time(own[0].start), "until": iso_time(own[-1].end)}
+        period = between(own[0].start, own[-1].end)
         return url_of("jobs", **parameters_of(selection) | keys | period)
 
     columns = capacity_columns(by)
@@ -216,15 +214,14 @@ def nodes() -> Response:
     """Each GPU node, with the state of its agent."""
     _require_admin()
     health = visit().ask(NODES, Everything())
-    several = len({node.cluster for node in health.nodes}) > 1
     view = _table_view(
         "Nodes",
         NODE_COLUMNS,
         list(map(astuple, health.nodes)),
-        shown=[*_OF_NODES.split(), *["cluster"] * several],
+        shown=usual_of_nodes(health),
         link=lambda row: url_of("jobs", node=row["node"], cluster=row["cluster"], since="7d"),
         lead=health.sentence,
-        problems=[f"{node.node}: {node.problem}" for node in health.troubled[:20]],
+        problems=health.problems,
         notes=health.notes,
     )
     return respond(replace(view, live=True))

@@ -17,7 +17,7 @@ from jobgpu.queries.query import Context
 from jobgpu.queries.usage import usage_query
 from jobgpu.scheduler.controller import gres_counts
 from jobgpu.scheduler.history import NodeSpell
-from jobgpu.scheduler.sighting import Waiting, _task_count
+from jobgpu.scheduler.sighting import _NODE_FIELDS, Waiting, _nodes, _task_count
 from jobgpu.store.database import open_database
 from tests.commands import as_json, words_of
 from tests.fleet.slurm import GPUS, MIDNIGHT, Job, Simulated
@@ -249,6 +249,21 @@ def test_with_nothing_seen_it_says_why(db, config):
 )
 def test_a_nodes_gres(text, counts):
     assert gres_counts(text) == counts
+
+
+@pytest.mark.parametrize(
+    ("state", "flags"),
+    [
+        ("mixed+planned", ()),
+        ("idle+cloud+powering_up+not_responding", ()),
+        ("idle+not_responding", ("not_responding",)),
+        ("idle+maintenance+reserved", ("maintenance", "reserved")),
+    ],
+)
+def test_a_nodes_state(state, flags):
+    values = ["n1", "gpu", state, "gpu:2", "gpu:0", "0/8/0/8", "100", "0", "(null)"]
+    (node,) = _nodes([dict(zip(map(str.lower, _NODE_FIELDS), values, strict=True))])
+    assert node.flags == flags
 
 
 def test_an_arrays_waiting_tasks():

@@ -1,4 +1,5 @@
 import time
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
@@ -111,3 +112,16 @@ def test_a_silent_jobs_hours_grow_as_unmeasured_and_it_is_not_called_hung(db, co
     assert shown["idle_gpu_hours"] == pytest.approx(before["idle_gpu_hours"])
     assert (shown["findings"], shown["hung_gpu_hours"]) == ([], 0)
     assert as_json("usage")[0]["gpu_hours"] == pytest.approx(3)
+
+
+def test_a_requeued_jobs_earlier_run_gets_no_more_hours(db, config):
+    now = snapshot(db, config)
+    hold = replace(Job(1, "n1", "h100", 1, now + 60, now + 1e6).hold(now), user="alice")
+    with patch("jobgpu.passes.reconcile.Accounting") as slurm:
+        follow_running(
+            db, config, "lab", Sighting(now + 7200, [], [replace(hold, booting=True)], [])
+        )
+        assert not slurm.called
+        follow_running(db, config, "lab", Sighting(now + 7200, [], [hold], []))
+    slurm.return_value.runs_of.assert_called_once_with([1], steps=False)
+    assert as_json("usage")[0]["gpu_hours"] == pytest.approx(1)

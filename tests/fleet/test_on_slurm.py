@@ -168,7 +168,7 @@ def test_allocated_and_down_agree_with_sreport():
         env = {"JOBGPU_DB": str(site.folder / "later.db")}
         for _ in range(2):  # the time may span a midnight
             site.jobgpu("collect", env=env)
-        filled = device_seconds(site, env=env)
+        filled = device_seconds(site, "--until", since - 60, env=env)
     print(f"sreport {allocated} and {down}, seen {seen}, filled in {filled}")
     assert allocated > 20 and down > 15
     assert (filled["allocated"], filled["down"]) == (

@@ -42,6 +42,11 @@ def load_nodes(db: Database, cluster: str | None = None) -> list[KnownNode]:
     ]
 
 
+def knows_nodes(db: Database) -> bool:
+    """Whether any node has been seen, without which no job is known to strand GPUs."""
+    return db.execute("SELECT 1 FROM slurm_nodes").fetchone() is not None
+
+
 def save_nodes(db: Database, cluster: str, nodes: Iterable[KnownNode]) -> None:
     """Makes these a cluster's nodes. Only those that have changed are written."""
     old = set(db.execute("SELECT * FROM slurm_nodes WHERE cluster = ?", [cluster]))

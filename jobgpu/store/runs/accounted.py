@@ -116,6 +116,7 @@ class LastWord(Struct, frozen=True):
 
     key: int
     job_id: int
+    start: float
     heard_at: float | None
     alive_at: float | None
 
@@ -123,7 +124,8 @@ class LastWord(Struct, frozen=True):
 def last_words(db: Database, cluster: str) -> list[LastWord]:
     """Lists a cluster's runs that have not ended."""
     rows = db.execute(
-        """SELECT id, job_id, (SELECT max(end) FROM records WHERE run = runs.id), alive_at
+        """SELECT id, job_id, start, (SELECT max(records.end) FROM records WHERE run = runs.id),
+                  alive_at
            FROM runs WHERE end IS NULL AND cluster = ?""",
         [cluster],
     )
