@@ -125,8 +125,8 @@ def test_a_job_on_a_node_with_no_agent_exists_and_the_node_is_silent(site, lab):
 def test_allocated_and_down_agree_with_sreport():
     """sreport counts devices, and only in whole hours that are over.
 
-    So this has a cluster of its own, whose accounting is moved two hours back and rolled up. jobgpu
-    is held to it twice: by what it saw at the time, and by what it fills in afterwards.
+    So this has a cluster of its own, whose accounting is at last moved two hours back and rolled
+    up. jobgpu is held to it twice: by what it saw at the time, and by what it fills in afterwards.
     """
     if reason := obstacle():
         pytest.skip(reason)
@@ -148,6 +148,12 @@ def test_allocated_and_down_agree_with_sreport():
         seen = device_seconds(site, "--since", since)
         used = site.json("usage", "--by", "cluster")[0]["device_hours"] * 3600
 
+        site.stop_agents()
+        env = {"JOBGPU_DB": str(site.folder / "later.db")}
+        for _ in range(2):  # the time may span a midnight
+            site.jobgpu("collect", env=env)
+        filled = device_seconds(site, env=env)
+
         shifts = {"job": ("submit", "eligible", "start", "end"), "event": ("start", "end")}
         statements = [
             f"UPDATE lab_{table}_table SET time_{name} = time_{name} - 7200 WHERE time_{name};"
@@ -164,11 +170,6 @@ def test_allocated_and_down_agree_with_sreport():
         period = (f"start={first}", f"end={last}", "format=Allocated,Down")
         told = lab.run("sreport", *options, *period, env={"TZ": "UTC"}).stdout
         allocated, down = map(int, told.strip().split("|"))
-        site.stop_agents()
-        env = {"JOBGPU_DB": str(site.folder / "later.db")}
-        for _ in range(2):  # the time may span a midnight
-            site.jobgpu("collect", env=env)
-        filled = device_seconds(site, "--until", since - 60, env=env)
     print(f"sreport {allocated} and {down}, seen {seen}, filled in {filled}")
     assert allocated > 20 and down > 15
     assert (filled["allocated"], filled["down"]) == (
