@@ -97,7 +97,8 @@ class WatchedConfig(Generic[T]):
     """The settings of a process that lives on, read again whenever their file has changed."""
 
     def __init__(self, config: T, load: Callable[[], T]) -> None:
-        self._config, self._load, self._changed_at = config, load, changed_at(config_path())
+        self._config, self._load = config, load
+        self._changed_at: float | None = -1.0  # the file may have changed since `config` was read
 
     def current(self, warn: Callable[[str], object]) -> T:
         """The settings as of now. A file with a fault in it leaves them as they were."""
