@@ -5,7 +5,7 @@ import sys
 import click
 from msgspec.structs import astuple
 
-from jobgpu.cli.options import device_options, names_option, one_of, site_config
+from jobgpu.cli.options import KIND_SYNONYMS, device_options, names_option, one_of, site_config
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -31,14 +31,12 @@ from jobgpu.report.fleet import (
     usual_of_nodes,
 )
 
-_SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile"}
-
 
 @click.command()
 @names_option(
     "--by",
     metavar="KEYS",
-    convert=one_of(CAPACITY_KEYS, _SYNONYMS),
+    convert=one_of(CAPACITY_KEYS, KIND_SYNONYMS),
     help=f"Group by any of {', '.join(CAPACITY_KEYS)}. By model and MIG profile if not given.",
 )
 @device_options

@@ -3,13 +3,12 @@
 from functools import partial
 
 import click
-from msgspec.structs import replace
 
 from jobgpu import JobgpuError
 from jobgpu.cli.options import (
     format_option,
     names_option,
-    own_login,
+    own_first,
     print_page,
     selection_options,
     site_config,
@@ -61,8 +60,7 @@ def advise_command(job: JobRef | None, selection: Selection, format: str) -> Non
       jobgpu advise --name train --since 7d
     """
     config, style = site_config(), terminal_style()
-    own = selection if job or selection.users else replace(selection, users=(own_login(),))
-    for chosen in dict.fromkeys([own, selection]):
+    for chosen in [selection] if job else own_first(selection):
         if advice := ask(config, ADVICE, AdviceRequest(job=job, selection=chosen)).advice:
             lines = "".join(f"{line}\n" for line in advice_lines(advice, style))
             print_page(as_json(advice_json(advice)) if format == "json" else lines, format, style)

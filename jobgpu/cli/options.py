@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.periods import month_bounds
@@ -25,6 +26,7 @@ Command = Callable[..., Any]
 T = TypeVar("T")
 Given = TypeVar("Given")
 MAX_ROWS = 10**9
+KIND_SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile"}
 
 _STATES = {
     "BF": "BOOT_FAIL",
@@ -60,6 +62,11 @@ def own_login() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError as error:
         raise JobgpuError("your user id has no name here: give yours with --user") from error
+
+
+def own_first(selection: Selection) -> list[Selection]:
+    """The selections to try in turn: the caller's own runs, and then all that they may see."""
+    return [selection] if selection.users else [replace(selection, users=(own_login(),)), selection]
 
 
 def explained(parse: Callable[[Given], T]) -> Callable[[Given], T]:

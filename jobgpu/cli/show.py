@@ -2,13 +2,12 @@ from functools import partial
 from itertools import zip_longest
 
 import click
-from msgspec.structs import replace
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.findings import unknown_settings
 from jobgpu.cli.options import (
     format_option,
-    own_login,
+    own_first,
     print_page,
     selection_options,
     site_config,
@@ -88,8 +87,7 @@ def _rendered(answer: JobAnswer, config: Config, format: str, style: Style) -> s
 
 def own_latest(config: Config, selection: Selection) -> JobRef:
     """The caller's latest job, or for one who has none the latest that they may see."""
-    own = replace(selection, users=selection.users or (own_login(),))
-    for chosen in (own, selection):
+    for chosen in own_first(selection):
         if job := latest_job(partial(ask, config), chosen):
             return job
     raise JobgpuError("found no GPU job that you can see. One appears a minute after its start.")

@@ -6,7 +6,14 @@ from msgspec.structs import replace
 
 from jobgpu import JobgpuError
 from jobgpu.analysis.usage import KEYS, Key, UsageRequest, UsageRow, figure_columns, key_columns
-from jobgpu.cli.options import MAX_ROWS, names_option, one_of, selection_options, site_config
+from jobgpu.cli.options import (
+    KIND_SYNONYMS,
+    MAX_ROWS,
+    names_option,
+    one_of,
+    selection_options,
+    site_config,
+)
 from jobgpu.cli.tables import (
     FOR_PEOPLE,
     choose_columns,
@@ -26,7 +33,7 @@ from jobgpu.report.escaping import printable
 from jobgpu.report.statement import energy_statement
 from jobgpu.report.table import Cells
 
-_SYNONYMS = {"gpu_model": "model", "mig": "mig_profile", "profile": "mig_profile", "gpu": "device"}
+_SYNONYMS = KIND_SYNONYMS | {"gpu": "device"}
 
 
 @click.command()

@@ -17,7 +17,7 @@ from jobgpu import __version__
 from jobgpu.analysis.usage import UsageRequest
 from jobgpu.client.auth import Caller, read_token
 from jobgpu.config import Config
-from jobgpu.model.capacity import LONGEST_GAP_S, Capacity
+from jobgpu.model.capacity import Capacity
 from jobgpu.model.selection import OWNER, Selection
 from jobgpu.model.times import DAY_S
 from jobgpu.model.units import HOUR_S
@@ -86,7 +86,7 @@ def _gauge(
 def _capacity(context: Context) -> Iterator[GaugeMetricFamily]:
     surveys, gpus, queued = load_surveys(context.db), list[Sample](), list[Sample]()
     for cluster, survey in surveys.items():
-        fresh = context.now - survey.at <= LONGEST_GAP_S or survey.simulated
+        fresh = not survey.is_stale(context.now)
         for kind in survey.kinds:
             labels = (cluster, kind.model, kind.mig_profile)
             parts = kind.gpus if fresh else Capacity(unknown=kind.gpus.total)

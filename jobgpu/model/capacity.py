@@ -32,11 +32,6 @@ class Capacity(Struct, frozen=True):
         """All that is installed."""
         return float(sum(astuple(self)))
 
-    @property
-    def seen(self) -> float:
-        """All but the unknown."""
-        return self.total - self.unknown
-
     def scaled(self, factor: float) -> "Capacity":
         """Multiplies every part by a factor."""
         return Capacity(*[part * factor for part in astuple(self)])
@@ -96,3 +91,7 @@ class Survey(Struct, frozen=True, kw_only=True):
     """The median one-GPU job's, by GRES type."""
     rules_at: float = 0.0
     """When the last two were learnt."""
+
+    def is_stale(self, now: float) -> bool:
+        """Whether the time since is unknown. Time stands still in a simulated cluster."""
+        return now - self.at > LONGEST_GAP_S and not self.simulated

@@ -1,15 +1,12 @@
 """From the bytes of records to the database, so that no record holds up another."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from jobgpu.config import Config
 from jobgpu.model.record import ACCEPTED, BadRecord, NewerRecord, Receipt, Record, decode_record
-from jobgpu.store.change import changing
 from jobgpu.store.database import Database, is_outage
-from jobgpu.store.fleet.agents import note_agents
-from jobgpu.store.runs.ingest import store_record
+from jobgpu.store.runs.ingest import store_records
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +33,7 @@ def _stored(db: Database, config: Config, records: Sequence[Record]) -> list[Rec
     if not records:
         return []
     try:
-        with changing(db, config) as change:
-            for record in records:
-                store_record(change, record)
-            note_agents(db, records, time.time())
+        store_records(db, config, records)
     except Exception as error:
         if is_outage(error):
             raise

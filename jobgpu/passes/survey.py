@@ -62,6 +62,7 @@ def _survey(
     if abs(now - new.rules_at) >= _RULES_FRESH_S:
         rules = load_rules(config.slurm, asked)
         new = replace(new, rules=rules, typical=typical_jobs(db, cluster), rules_at=now)
+    since = seen.at
     with transaction(db):
         if last is None:
             first = max(0.0, seen.at - _FILLED_BACK_S)
@@ -70,8 +71,9 @@ def _survey(
             )
         elif seen.at - last.at > LONGEST_GAP_S:
             _book_unknown(db, config, cluster, seen, last.at)
-        watched = last is not None and seen.at - last.at <= LONGEST_GAP_S
-        take_sighting(db, config, cluster, seen, new, last.at if last and watched else seen.at)
+        else:
+            since = last.at
+        take_sighting(db, config, cluster, seen, new, since)
         ledger.forget_spans(db, now)
     follow_running(db, config, cluster, seen)
 

@@ -61,11 +61,7 @@ def capacity_of(context: Context, request: CapacityRequest) -> CapacityTable:
     if not is_about_devices(selection):
         raise JobgpuError("capacity goes by cluster, partition, model, node and time alone")
     surveys, notes = load_surveys(db), list(survey_notes(context))
-    lost = {
-        cluster: each.at
-        for cluster, each in surveys.items()
-        if context.now - each.at > LONGEST_GAP_S and not each.simulated
-    }
+    lost = {cluster: each.at for cluster, each in surveys.items() if each.is_stale(context.now)}
     first, last = booked_time(db) or (min(lost.values(), default=LATEST), 0.0)
     since = max(first, selection.since or 0.0)
     until = min(context.now if lost else last, selection.until or LATEST)
@@ -122,9 +118,9 @@ class _Sheet:
         )
         return [None, *dict.fromkeys(groups)]
 
-    def _add(self, group: Values | None, piece: Piece, hours: Capacity) -> None:
-        when = () if group is None else tuple(getattr(piece, key) for key in self._times)
-        self._hours[group, when] += hours
+    def _cell(self, group: Values | None, piece: Piece) -> tuple[Values | None, Values]:
+        """The row that a group has for a piece of time. The total has one for all pieces."""
+        return group, () if group is None else tuple(getattr(piece, key) for key in self._times)
 
     def add_booked(self) -> None:
         """Adds all that the ledger has."""
@@ -138,7 +134,7 @@ class _Sheet:
             raise JobgpuError(f"that has over {MAX_CAPACITY_ROWS:,} rows: ask for a shorter time")
         groups, zone = list(numbers), self._context.config.accounting.zone
         for piece, number, hours in sums_of(self._context.db, zone, self.pieces, members):
-            self._add(groups[number], piece, hours)
+            self._hours[self._cell(groups[number], piece)] += hours
 
     def add_unknown(self, cluster: str, since: float) -> None:
         """Adds the time since a cluster was last seen, for the devices that it had then."""
@@ -151,7 +147,7 @@ class _Sheet:
         for piece in (piece for piece in self.pieces if piece.end > since):
             hours = (piece.end - max(since, piece.start)) / HOUR_S
             for group, count in gpus.items():
-                self._add(group, piece, Capacity(unknown=count * hours))
+                self._hours[self._cell(group, piece)] += Capacity(unknown=count * hours)
 
     def rows(self) -> tuple[list[CapacityRow], CapacityRow | None]:
         """The rows in the order of their times and then of their keys, and the total."""
@@ -197,11 +193,9 @@ class _Sheet:
                 self._context.db, first, piece.end
             ):
                 for group in of_scope.get((cluster, kind, partition), ()):
-                    when = (
-                        () if group is None else tuple(getattr(piece, key) for key in self._times)
-                    )
-                    old = peaks.get((group, when), (0.0, 0.0))
-                    peaks[group, when] = max(old[0], level[0]), max(old[1], level[1])
+                    cell = self._cell(group, piece)
+                    old = peaks.get(cell, (0.0, 0.0))
+                    peaks[cell] = max(old[0], level[0]), max(old[1], level[1])
         return peaks
 
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from jobgpu.analysis.periods import midnight
 from jobgpu.analysis.usage import UsageRequest
-from jobgpu.model.capacity import LONGEST_GAP_S
 from jobgpu.model.fleet import KnownNode
 from jobgpu.model.selection import Selection
 from jobgpu.model.times import DAY_S, day_of
@@ -151,7 +150,7 @@ def survey_notes(context: Context) -> Iterator[str]:
     if not surveys:
         yield "The collector has not seen Slurm's nodes yet: it needs `sinfo`, `squeue` and a pass."
     for cluster, survey in surveys.items():
-        if context.now - survey.at > LONGEST_GAP_S and not survey.simulated:
+        if survey.is_stale(context.now):
             when = moment(survey.at, context.config.accounting.zone)
             yield f"The collector last saw {cluster} at {when}. Is `jobgpu serve` running?"
 

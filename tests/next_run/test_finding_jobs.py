@@ -64,7 +64,7 @@ def test_usage_by_name_adds_up_to_usage(jobs):
 
 def test_show_with_no_id_gives_ones_own_latest(jobs, monkeypatch):
     assert as_json("show")["label"] == "9"
-    monkeypatch.setattr("jobgpu.cli.show.own_login", lambda: "alice")
+    monkeypatch.setattr("jobgpu.cli.options.own_login", lambda: "alice")
     assert as_json("show")["group"]["members"] == 2
     assert as_json("show", "--name", "train")["label"] == "1"
     assert "found no GPU job" in words_of("show", "--name", "nothing", status=1)

@@ -1,5 +1,6 @@
 """Taking in records."""
 
+import time
 from collections.abc import Iterable
 from typing import get_args
 
@@ -12,6 +13,7 @@ from jobgpu.model.run import Run, run_of
 from jobgpu.store.assessor import note_offers
 from jobgpu.store.change import Change, changing
 from jobgpu.store.database import Database
+from jobgpu.store.fleet.agents import note_agents
 from jobgpu.store.fleet.ledger import note_kinds
 from jobgpu.store.holdings import note_holdings
 from jobgpu.store.runs.behind import note_record
@@ -31,9 +33,12 @@ _GONE_NOTE = "The node did not report this run's end, so its last snapshot is sh
 
 
 def store_records(db: Database, config: Config, records: Iterable[Record]) -> int:
-    """Stores records in one transaction, and returns how many were news."""
+    """Stores records and their agents' word in one transaction. Returns how many were news."""
+    records = list(records)
     with changing(db, config) as change:
-        return sum(store_record(change, record) for record in records)
+        news = sum(store_record(change, record) for record in records)
+        note_agents(db, records, time.time())
+        return news
 
 
 def store_record(change: Change, record: Record) -> bool:
