@@ -6,6 +6,7 @@ second. Models have random weights, and data is generated.
 
 import argparse
 import io
+import math
 import os
 import socket
 import subprocess
@@ -263,10 +264,11 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=PROGRAMS)
     parser.add_argument("seconds", type=float)
     parser.add_argument("--advised", action="store_true", help="with the report's advice followed")
+    parser.add_argument("--items", type=float, default=math.inf, help="stop after so many")
     options = parser.parse_args()
     steps = PROGRAMS[options.name][0](options.advised)
     next(steps)
     start_s, items = time.perf_counter(), 0
-    while time.perf_counter() - start_s < options.seconds:
+    while time.perf_counter() - start_s < options.seconds and items < options.items:
         items += next(steps)
     print(f"items a second: {items / (time.perf_counter() - start_s):.1f}")
