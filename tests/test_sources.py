@@ -4,6 +4,7 @@ import ctypes
 import os
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from jobgpu.gpu.nvml.gpm import Moment, by_time
 from jobgpu.gpu.nvml.source import NvmlSource
 from jobgpu.gpu.nvml.watch import UtilBuffer, held_mean
 from jobgpu.gpu.replay import ReplaySource
@@ -195,6 +197,50 @@ def test_bursts_that_polls_miss_still_count_in_a_long_run(period, busy, phase):
         total += buffer.mean(now, util(int(now * 5)), drain=second % 30 == 0)
     truth = held_mean([(n / 5, util(n)) for n in range(6006)], phase, now)
     assert total / 1200 == approx(truth, abs=0.01)
+
+
+@pytest.mark.parametrize(("counted", "util"), [(0.99, 1), (0.5, 0.5), (None, 0.5)])
+def test_a_poll_stands_for_a_long_window_only_if_the_cards_counter_agrees(counted, util):
+    class Buffer(UtilBuffer):
+        def _samples(self):
+            return [(n / 5, int(not 1005 <= n < 1015)) for n in range(950, 1021)]
+
+    buffer = Buffer(None, None, 0)
+    for now in range(4, 201, 4):
+        assert buffer.mean(now, 1, 0.99, drain=False) == 1
+    assert buffer.mean(204, 1, counted, drain=False) == approx(util)
+
+
+@given(st.floats(0, 1), st.floats(900, 1979), st.booleans())
+def test_work_at_a_lower_clock_gets_its_share_of_the_time(share, clock_mhz, begins):
+    cycles = share * clock_mhz / (share * clock_mhz + (1 - share) * 1980)
+    counted = {"graphics_active": cycles, "sm_active": 0.9 * cycles, "dram_active": 0.2}
+    idle, busy = Moment(0, 1980), Moment(1, clock_mhz)
+    assert by_time(counted, (idle, busy) if begins else (busy, idle)) == approx(
+        {"graphics_active": share, "sm_active": 0.9 * share, "dram_active": 0.2}
+    )
+
+
+@pytest.mark.parametrize(
+    "ends", [[(0, 345), (1, 1980)], [(0.9, 1980), (1, 1400)], [(0, 9), (1, 0)]]
+)
+def test_other_changes_of_the_clock_say_nothing_of_when_the_card_worked(ends):
+    counted = {"graphics_active": 0.5, "sm_active": 0.4}
+    assert by_time(counted, tuple(Moment(*end) for end in ends)) == counted
+
+
+def test_a_watch_corrects_by_the_clocks_that_it_polled(simulate, monkeypatch):
+    simulate("h100")
+    with closing(NvmlSource()) as source:
+        (device,) = source.devices()
+        plain = read_all(source, [device])[device.uuid].values
+        idle = SimpleNamespace(gpu=0, memory=0)
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda card: idle)
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda card, kind: 2 * 1980)
+        corrected = source.read([device.uuid], counters=False)[device.uuid].values
+    worked = plain["graphics_active"]
+    assert corrected["sm_active"] == approx(0.8 / (worked + (1 - worked) / 2))
+    assert corrected["sm_active"] > plain["sm_active"]
 
 
 def test_replay_gives_a_traces_means_at_any_pace():

@@ -12,6 +12,8 @@ from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
 
 INTERVAL_S = 1.0
+RESTING_INTERVAL_S = 4.0
+"""For a run whose GPUs have long been busy."""
 
 
 class SourceError(JobgpuError):

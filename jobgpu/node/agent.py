@@ -1,4 +1,4 @@
-"""The agent's work: events in, a reading each second, checkpoints and records out."""
+"""The agent's work: events in, readings, checkpoints and records out."""
 
 import logging
 import math
@@ -123,8 +123,9 @@ class Agent:
             self._send_ended()
         if not self.runs and not self._unsent:
             return math.inf
-        if self._is_due("tick", INTERVAL_S):
-            self._lifecycle.monitor.tick()
+        monitor = self._lifecycle.monitor
+        if self._clock.uptime_s() >= monitor.rests_until_s and self._is_due("tick", INTERVAL_S):
+            monitor.tick()
         if self._is_due("upkeep", UPKEEP_INTERVAL_S):
             self._upkeep.step(self._clock.uptime_s())
             self._send_ended()
@@ -132,7 +133,7 @@ class Agent:
             self.save_checkpoints()
         if self._is_due("snapshot", self.config.agent.snapshot_interval_s):
             self._send_snapshots()
-        return self._due_s["tick"]
+        return max(self._due_s["tick"], monitor.rests_until_s)
 
     def save_checkpoints(self) -> None:
         """Writes every open run to disk, so that another agent could carry on."""

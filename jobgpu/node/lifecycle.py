@@ -79,7 +79,7 @@ class Lifecycle:
         hosts: HostWatch | None,
     ) -> None:
         profiling = config.agent.allow_profiling
-        self.monitor = Monitor(source, clock, allow_profiling=profiling, hosts=hosts)
+        self.monitor = Monitor(source, clock, allow_profiling=profiling, hosts=hosts, may_rest=True)
         self._config = config
         self._node = node
         self._source = source

@@ -6,22 +6,25 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from jobgpu.gpu.source import INTERVAL_S, Source, SourceError
+from jobgpu.gpu.source import INTERVAL_S, RESTING_INTERVAL_S, Source, SourceError
 from jobgpu.host.members import JobHandle
 from jobgpu.host.source import Ask
 from jobgpu.host.watch import HostWatch
 from jobgpu.model.device import Device
+from jobgpu.model.host import HostReading
 from jobgpu.model.reading import Reading
 from jobgpu.model.summariser import Summariser
 from jobgpu.node.attribution import Holder, OwnerOf, leftovers, own_part
 from jobgpu.node.open_run import OpenRun
-from jobgpu.node.stack_reads import DeviceReading, read_stacks
+from jobgpu.node.pace import ReadingPace
+from jobgpu.node.stack_reads import DeviceReading, loads_of, read_stacks
 from jobgpu.scheduler.processes import Owner, owner_of
 from jobgpu.system.clock import Clock
 
 COUNTERS_INTERVAL_S = 30.0
 LONGEST_WINDOW_S = 5 * INTERVAL_S
 """A reading that comes later than this after the last cannot stand for the time between."""
+_LONGEST_RESTING_WINDOW_S = LONGEST_WINDOW_S + RESTING_INTERVAL_S - INTERVAL_S
 _RETRY_S = 5.0
 _BUSY_FROM = 0.5
 
@@ -44,6 +47,7 @@ class Monitor:
         find_owner: OwnerOf = owner_of,
         hosts: HostWatch | None = None,
         on_reading: OnReading | None = None,
+        may_rest: bool = False,
     ) -> None:
         self.runs: dict[str, OpenRun] = {}
         self._source = source
@@ -52,6 +56,7 @@ class Monitor:
         self._find_owner = find_owner
         self._hosts = hosts
         self._on_reading = on_reading
+        self._may_rest, self._pace = may_rest, ReadingPace()
         self._started: set[str] = set()
         self._read_at_s: dict[str, float] = {}
         self._owners: dict[int, Owner | None] = {}
@@ -73,16 +78,22 @@ class Monitor:
                 for incident in leftovers(reading, self._owner):
                     summariser.add_incident(incident, 0)
 
+    @property
+    def rests_until_s(self) -> float:
+        """The uptime before which a tick would have nothing to do."""
+        return self._pace.due_s if self.runs and all(map(self._rests, self.runs)) else 0.0
+
     def tick(self) -> None:
-        """Takes one reading of every run. Call it every `INTERVAL_S`."""
+        """Takes one reading of every run that does not rest. Call it every `INTERVAL_S`."""
         now_s = self._clock.uptime_s()
-        counters = now_s >= self._counters_due_s
+        everyone = self._pace.is_everyones_turn(now_s)
+        due = [run for run in self.runs.values() if everyone or not self._rests(run.id)]
+        counters = now_s >= self._counters_due_s and len(due) == len(self.runs)
         if counters:
             self._counters_due_s = now_s + COUNTERS_INTERVAL_S
             self._owners.clear()  # process ids are used again
-        started = [run for run in self.runs.values() if run.id in self._started]
-        self._read(started, counters, ticking=True)
-        for run in self.runs.values():
+        self._read([run for run in due if run.id in self._started], counters, ticking=True)
+        for run in due:
             run.elapsed_s = max(run.elapsed_s, now_s - run.start_uptime_s)
             if run.id not in self._started and now_s >= self._retry_at_s:
                 self._start(run)
@@ -101,6 +112,11 @@ class Monitor:
         for summariser in run.summarisers.values():
             summariser.dcgm_stats = stats.get(summariser.device.uuid or "", {})
 
+    def _rests(self, run_id: str) -> bool:
+        """A look at stacks is judged by the second that it fell in, so it ends a rest."""
+        stacks = self._hosts and self._hosts.stacks
+        return self._pace.is_steady(run_id) and not (stacks and stacks.is_looking_at(run_id))
+
     def _start(self, run: OpenRun) -> dict[str, Reading]:
         devices = [each.device for each in run.summarisers.values() if each.device.uuid]
         if not devices:
@@ -118,6 +134,7 @@ class Monitor:
         if run.id not in self._started:
             return {}
         self._started.remove(run.id)
+        self._pace.forget(run.id)
         for uuid in set(run.uuids) - self._holders().keys():
             self._read_at_s.pop(uuid, None)
         try:
@@ -156,7 +173,9 @@ class Monitor:
             window_s = now_s - self._read_at_s.get(uuid, now_s)
             self._read_at_s[uuid] = now_s
             for run, summariser in holders[uuid]:
-                valid = run is not starting and window_s <= LONGEST_WINDOW_S
+                steady = self._pace.is_steady(run.id)
+                longest_s = _LONGEST_RESTING_WINDOW_S if steady else LONGEST_WINDOW_S
+                valid = run is not starting and window_s <= longest_s
                 run.elapsed_s = now_s - run.start_uptime_s
                 own = own_part(reading, (run, summariser), holders[uuid], self._owner)
                 parts.append((run, summariser, own, window_s if valid else 0))
@@ -168,13 +187,20 @@ class Monitor:
             summariser.add(own, run.elapsed_s, window_s)
             if self._on_reading and window_s >= 0.001:
                 self._on_reading(own, summariser.device, run.elapsed_s, window_s)
-        if self._hosts and self._hosts.stacks and ticking:
-            by_run = defaultdict[str, list[DeviceReading]](list)
-            for run, summariser, own, window_s in parts:
-                by_run[run.id].append((summariser, own, window_s))
-            seen = [(self.runs[key], each, hosts.get(key)) for key, each in by_run.items()]
-            read_stacks(self._hosts.stacks, seen, now_s)
+        if ticking:
+            self._follow(parts, hosts, now_s)
         return readings
+
+    def _follow(self, parts: list[_Part], hosts: dict[str, HostReading], now_s: float) -> None:
+        """Sets the pace of each run's readings, and of the looks at its stacks, by what it did."""
+        by_run = defaultdict[str, list[DeviceReading]](list)
+        for run, summariser, own, window_s in parts:
+            by_run[run.id].append((summariser, own, window_s))
+        seen = [(self.runs[key], each, hosts.get(key)) for key, each in by_run.items()]
+        for run, each, _ in seen if self._may_rest else ():
+            self._pace.note(run.id, loads_of(run, each), min(window_s for _, _, window_s in each))
+        if self._hosts and self._hosts.stacks:
+            read_stacks(self._hosts.stacks, seen, now_s)
 
     def _holders(self) -> dict[str, list[Holder]]:
         holders = defaultdict(list)
@@ -195,6 +221,7 @@ class Monitor:
             log.warning("no readings: %s", error)
         self._source.close()
         self._started.clear()
+        self._pace = ReadingPace()
         self._read_at_s.clear()
         self._paused = False
         self._retry_at_s = self._clock.uptime_s() + _RETRY_S

@@ -27,9 +27,8 @@ def read_stacks(
         if not run.job.wants_stacks:
             run.stacks.unread, run.stacks.failed = "opted_out", 1
         elif window_s and (uid := run.job.uid) is not None:
-            own = {id(summariser): reading for summariser, reading, _ in parts}
-            readings = [own.get(id(each)) for each in run.in_order]
-            work = _tallied(run, readings, window_s)
+            readings = _in_order(run, parts)
+            work = _tallied(run, loads_of(run, parts), window_s)
             ranks = max(len(readings), len(host.gpu_pids) if host else 0)
             wanted[run.id] = Wanted(
                 partial(_order, run, uid, readings, host), work, window_s, ranks
@@ -39,10 +38,20 @@ def read_stacks(
             seen.stacks.add_look(max(0.0, at_s - seen.start_uptime_s), look)
 
 
-def _tallied(run: OpenRun, readings: Sequence[Reading | None], window_s: float) -> float:
+def loads_of(run: OpenRun, parts: Sequence[DeviceReading]) -> list[Load | None]:
+    """What each of a run's devices did, in their order. None for one that gave no reading."""
+    pairs = zip(run.in_order, _in_order(run, parts), strict=True)
+    return [load_of(device, reading) if reading else None for device, reading in pairs]
+
+
+def _in_order(run: OpenRun, parts: Sequence[DeviceReading]) -> list[Reading | None]:
+    own = {id(summariser): reading for summariser, reading, _ in parts}
+    return [own.get(id(each)) for each in run.in_order]
+
+
+def _tallied(run: OpenRun, loads: list[Load | None], window_s: float) -> float:
     """Tallies a reading, and returns the share of it in which the least busy GPU worked."""
     devices = run.in_order
-    loads = [load_of(d, x) if x else None for d, x in zip(devices, readings, strict=True)]
     run.stacks.add_reading(run.elapsed_s, window_s, loads)
     # A GPU that is never used would hide that the others are busy.
     used = (load for load, d in zip(loads, devices, strict=True) if load and d.activity.bursts)

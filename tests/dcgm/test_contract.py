@@ -166,19 +166,24 @@ def test_an_exporter_on_the_same_engine_and_we_do_each_other_no_harm(start_engin
         assert list(engine.groups()) == ["exporter"]
 
 
-def test_samples_missed_between_reads_are_fetched(start_engine, open_source, monkeypatch):
-    engine = start_engine("h100")
-    source, uuid = open_source(engine), engine.cards[0].uuid
-    start(source, "jobgpu-1", uuid)
-    read_until(source, [uuid], has_activity)
+def test_samples_missed_in_a_rest_are_fetched_for_every_run(start_engine, open_source, monkeypatch):
+    engine = start_engine("h100 h100 h100")
+    source, uuids = open_source(engine), [card.uuid for card in engine.cards]
+    for number, uuid in enumerate(uuids):
+        start(source, f"jobgpu-{number}", uuid)
+    read_until(source, uuids, has_activity)
     histories = []
     monkeypatch.setattr(
         "jobgpu.gpu.dcgm.sampler.weighted_mean",
         lambda samples, since_s: histories.append([sample.value for sample in samples]) or 0.5,
     )
-    time.sleep(2.5)
-    assert source.read([uuid], counters=False)[uuid].values["sm_active"] == 0.5
-    assert sorted(history[-2:] for history in histories) == [approx([0.8] * 2), approx([0.85] * 2)]
+    time.sleep(3.1)
+    readings = source.read(uuids, counters=False).values()
+    assert [reading.values["sm_active"] for reading in readings] == [0.5] * 3
+    assert sorted(history[-2:] for history in histories[:2]) == [
+        approx([0.8] * 2),
+        approx([0.85] * 2),
+    ]
 
 
 def test_without_the_profiling_module_the_plain_fields_are_read(start_engine, open_source):

@@ -19,7 +19,8 @@ from jobgpu.model.reading import Reading
 _STALE_AFTER_S = 3 * INTERVAL_S
 _MISSED_AFTER_S = 1.5 * INTERVAL_S
 _CAUGHT_UP = (fields.GRAPHICS_ACTIVE, fields.SM_ACTIVE)
-# On a crowded node some run is always on the edge of a sample. Past this, the newest one stands.
+# On a crowded node some run is always on the edge of a sample. Past this, the newest one stands,
+# except for a run that has rested.
 _HISTORIES_A_READ = 2
 
 
@@ -86,7 +87,8 @@ class Sampler:
         group, series = self._watches.of[entity].group, self._series[entity]
         # What came before the last read was some other reading's, or some other source's.
         since_s = max(series.read_s - INTERVAL_S, now_s - PROFILING_KEEP_S)
-        if group not in histories and len(histories) < _HISTORIES_A_READ:
+        rested = now_s - series.read_s > _STALE_AFTER_S
+        if group not in histories and (rested or len(histories) < _HISTORIES_A_READ):
             with refusal_ignored():
                 histories[group] = self._connection.since(group, _CAUGHT_UP, since_s)
         since_s = max(since_s, series.activity_seen_s, series.first_valid_s)

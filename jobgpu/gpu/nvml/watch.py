@@ -1,11 +1,12 @@
 """Reading one device through NVML."""
 
+import math
 import time
 from typing import Any
 
 import pynvml
 
-from jobgpu.gpu.nvml.gpm import FIELDS, Gpm
+from jobgpu.gpu.nvml.gpm import FIELDS, Gpm, Moment, by_time
 from jobgpu.gpu.nvml.inventory import Found, Probes, memory_of, optional
 from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED
 from jobgpu.model.reading import Incident, Process, Reading
@@ -23,7 +24,8 @@ _ECC = {
 _STALE_S = 2.0
 YOUNG_S = 120.0
 """Until a run is this old, one second of it can move its means by a point."""
-_DRAIN_INTERVAL_S = 10.0  # the buffer holds 14 s
+_DRAIN_INTERVAL_S, _BUFFER_S = 10.0, 14.0
+_AGREES_WITHIN = 0.03
 
 
 class DeviceWatch:
@@ -42,6 +44,7 @@ class DeviceWatch:
         self._gpm: Gpm | None = (
             optional(Gpm, self._card, instance_id) if self.device.has_gpm else None
         )
+        self._moment: Moment | None = None
         if self._gpm:
             self._gpm.read(now_s)
         if mig:
@@ -50,13 +53,22 @@ class DeviceWatch:
 
     def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
         """Makes a reading of what the device did since the last one."""
-        values = self._plain_values(drain=counters)
+        values, polled = self._polled_values()
+        clock_mhz, before = values.get("sm_clock_mhz"), self._moment
+        self._moment = Moment(polled, clock_mhz) if polled is not None and clock_mhz else None
         missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
         if self._gpm and gpm:
             profiled, missing = self._gpm.read(now_s)
-            values |= profiled
+            ends = (before, self._moment) if before and self._moment else None
+            values |= by_time(profiled, ends) if ends else profiled
         elif self._gpm:
             self._gpm.skip(now_s, stay_ready=now_s < self._young_until_s)
+        if self._buffer:
+            counted = values.get("graphics_active")
+            if (
+                util := self._buffer.mean(time.time(), polled, counted, drain=counters)
+            ) is not None:
+                values["gpu_util"] = util
         reasons = self._probes.reasons | missing
         processes = self._processes()
         if self._shares_memory:
@@ -83,7 +95,8 @@ class DeviceWatch:
         if self._gpm:
             self._gpm.close()
 
-    def _plain_values(self, *, drain: bool) -> dict[str, float]:
+    def _polled_values(self) -> tuple[dict[str, float], float | None]:
+        """The values of this moment, and apart from them its GPU-Util."""
         ask, card = self._probes.ask, self._card
         rates = ask("memory_util", pynvml.nvmlDeviceGetUtilizationRates, card)
         polled = None if rates is None else rates.gpu / 100
@@ -91,16 +104,13 @@ class DeviceWatch:
         power_mw = ask("power_w", pynvml.nvmlDeviceGetPowerUsage, card)
         sensor, clock = pynvml.NVML_TEMPERATURE_GPU, pynvml.NVML_CLOCK_SM
         values = {
-            "gpu_util": self._buffer.mean(time.time(), polled, drain=drain)
-            if self._buffer
-            else None,
             "memory_util": None if rates is None else rates.memory / 100,
             "memory_used_bytes": None if memory is None else memory.used,
             "power_w": None if power_mw is None else power_mw / 1000,
             "temperature_c": ask("temperature_c", pynvml.nvmlDeviceGetTemperature, card, sensor),
             "sm_clock_mhz": ask("sm_clock_mhz", pynvml.nvmlDeviceGetClockInfo, card, clock),
         }
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if value is not None}, polled
 
     def _processes(self) -> tuple[Process, ...] | None:
         ask, handle = self._probes.ask, self._handle
@@ -156,14 +166,22 @@ class UtilBuffer:
         self._guessed_s = 0.0
         self._owed_s = 0.0
 
-    def mean(self, now: float, polled: float | None, *, drain: bool) -> float | None:
-        """The GPU-Util since the last call, corrected for what earlier polls got wrong."""
+    def mean(
+        self, now: float, polled: float | None, counted: float | None = None, *, drain: bool
+    ) -> float | None:
+        """The GPU-Util since the last call, corrected for what earlier polls got wrong.
+
+        A poll stands for a long window only if it agrees with `counted`, the share of that window
+        in which the card's own counter saw a kernel.
+        """
         window_s, self._read_at = now - self._read_at, now
-        span_s = now - self._drained_at
-        if window_s <= 0 or span_s > _DRAIN_INTERVAL_S + _STALE_S:  # a gap, or the clock stepped
+        span_s, long = now - self._drained_at, window_s > _STALE_S
+        apart = math.inf if polled is None or counted is None else abs(polled - counted)
+        broken = window_s <= 0 or span_s > _BUFFER_S  # by a gap, or a step of the clock
+        if broken or (long and apart <= _AGREES_WITHIN):
             self._drained_at, self._guessed_s, self._owed_s = now, 0.0, 0.0
             return polled
-        due = drain or now < self._young_until or span_s >= _DRAIN_INTERVAL_S
+        due = drain or long or now < self._young_until or span_s >= _DRAIN_INTERVAL_S
         if due or polled is None or polled > 1:
             true = held_mean(self._samples(), self._drained_at, now)
             guessed_s, self._guessed_s, self._drained_at = self._guessed_s, 0.0, now

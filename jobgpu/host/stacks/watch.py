@@ -99,6 +99,10 @@ class StackWatch:
                 self._start(run, order, self._py_spy, now_s)
         return looks
 
+    def is_looking_at(self, run: str) -> bool:
+        """Whether an answer about a run is awaited."""
+        return any(child.run == run and not child.killed for child in self._children)
+
     def forget(self, run: str) -> None:
         """Call when a run ends, so that no process of its user's outlives it."""
         self._jobs.pop(run, None)
