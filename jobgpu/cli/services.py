@@ -14,7 +14,8 @@ from jobgpu import JobgpuError
 from jobgpu.cli.options import folder_option, own_login
 from jobgpu.client.home import own_database, service_database
 from jobgpu.config import Config, load_config
-from jobgpu.passes.runner import FOLDER_PATIENCE_S, STEPS, folders_to_drain, run_pass
+from jobgpu.passes.runner import FOLDER_PATIENCE_S, folders_to_drain, run_pass
+from jobgpu.passes.steps import STEPS
 from jobgpu.system.patience import Stuck, any_stuck, unless_stuck
 
 _WIDGETS = "/etc/ood/config/apps/dashboard/views/widgets"

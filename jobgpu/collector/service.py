@@ -18,7 +18,8 @@ from jobgpu.collector.listening import (
     unix_socket,
 )
 from jobgpu.config import Config
-from jobgpu.passes.runner import STEPS, folders_to_drain, log_failure, run_pass
+from jobgpu.passes.runner import folders_to_drain, log_failure, run_pass
+from jobgpu.passes.steps import STEPS
 from jobgpu.store.database import open_database
 
 _LAST_PASS_S = 10

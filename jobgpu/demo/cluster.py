@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from jobgpu import __version__
 from jobgpu.config import Config
+from jobgpu.fleet.agents import note_agents
 from jobgpu.fleet.division import TypicalJob
 from jobgpu.fleet.looks import Survey
-from jobgpu.fleet.nodes import note_agents
 from jobgpu.fleet.survey import take_sighting
 from jobgpu.gpu.trace import RECORDED_CARD
 from jobgpu.model.device import Device, Mig

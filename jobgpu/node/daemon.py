@@ -26,7 +26,7 @@ from jobgpu.node.layout import NodeFiles
 from jobgpu.node.outbox import deliver
 from jobgpu.node.reader import Reader
 from jobgpu.scheduler.processes import StepWatch
-from jobgpu.system.children import Chore, Inherited, Resident
+from jobgpu.system.children import Chore, Inherited
 from jobgpu.system.clock import SystemClock
 
 _LOOK_AROUND_S = 5.0
@@ -57,11 +57,9 @@ class Daemon:
         self._hosts = HostWatch(config.host, judged_from_s=config.findings.min_job_s)
         self._agent = Agent(config, files, self._reader, clock, self._hosts, StepWatch())
         self._reader.open()  # any sooner, and it would start a failing agent again for ever
-        self._courier = (
-            Resident("delivery", self._collect, clock)
-            if config.deliver_to == "local"
-            else Chore("delivery", partial(deliver, config, files), clock)
-        )
+        local = config.deliver_to == "local"
+        delivery = self._collect if local else partial(deliver, config, files)
+        self._courier = Chore("delivery", delivery, clock)
         self._reporter = Chore("writing reports", self._write_reports, clock)
         self._settings, self._watched = settings, WatchedConfig(settings, load_node_settings)
         self._code_stamp = changed_at(Path(jobgpu.__file__))
@@ -123,14 +121,14 @@ class Daemon:
         chores_s = [chore.poll() or math.inf for chore in (self._courier, self._reporter)]
         return min(due_s, self._look_around_s, *chores_s)
 
-    def _collect(self, requests: int) -> bool:
+    def _collect(self) -> bool:
         """In a child. If some settings had to be left out, it stores records and no more."""
         if self._was_upgraded():
             return False
-        from jobgpu.node.resident import collect_until_dismissed
+        gc.set_threshold(100_000)  # loading code leaves no garbage, and this child soon ends
+        from jobgpu.node.own_collector import collect
 
-        config, fully = self._settings.config, not self._settings.fault
-        return collect_until_dismissed(config, self._files.outbox, requests, fully=fully)
+        return collect(self._settings.config, self._files.outbox, fully=not self._settings.fault)
 
     def _write_reports(self) -> bool:
         """In a child."""

@@ -10,17 +10,7 @@ from typing import TypeVar
 
 from jobgpu import JobgpuError
 from jobgpu.config import Config
-from jobgpu.fleet.survey import fill_in, survey
-from jobgpu.passes.comments import write_comments
 from jobgpu.passes.intake import take_in
-from jobgpu.passes.reconcile import follow_running, reconcile
-from jobgpu.passes.upkeep import (
-    fingerprint_scripts,
-    follow_accounts,
-    forget_old,
-    learn_limits,
-    mail_pass,
-)
 from jobgpu.store.database import (
     Database,
     is_outage,
@@ -32,8 +22,6 @@ from jobgpu.store.database import (
 from jobgpu.system.files import sole
 from jobgpu.system.patience import Stuck, unless_stuck
 from jobgpu.system.spool import Tally, drain, sweep
-from jobgpu.updates.ingest import catch_up
-from jobgpu.updates.renewal import mend_doubles, renew_stale
 
 Step = Callable[[Database, Config, float], bool | None]
 """One task of a pass. It returns True while it has work that must wait for a later pass."""
@@ -43,7 +31,7 @@ FOLDER_PATIENCE_S = 20.0
 STEP_PATIENCE_S = 30.0
 """On top of the time that a question to Slurm may take."""
 
-_PASS_AT, _PASS_FAILURES = "pass_at", "pass_failures"
+_PASS_AT, _PASS_FAILURES, _FINISHED_AT = "pass_at", "pass_failures", "pass_finished_at"
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +90,7 @@ def run_pass(
         with transaction(own):
             write_mark(own, _PASS_AT, clock())
             write_mark(own, _PASS_FAILURES, len(result.failures))
+            write_mark(own, _FINISHED_AT, clock() if result.finished else 0.0)
 
     def attempt(name: str, work: Callable[[Database], T], patience_s: float) -> T | None:
         try:
@@ -129,9 +118,9 @@ def last_pass(db: Database) -> tuple[float | None, float | None]:
     return read_mark(db, _PASS_AT), read_mark(db, _PASS_FAILURES)
 
 
-def _look_at_slurm(db: Database, config: Config, now: float) -> None:
-    for cluster, seen in survey(db, config, now).items():
-        follow_running(db, config, cluster, seen)
+def finished_at(db: Database) -> float:
+    """When the last pass ended, or 0 if it left something to do."""
+    return read_mark(db, _FINISHED_AT) or 0.0
 
 
 def _apart(name: str, config: Config, work: Callable[[Database], T], patience_s: float) -> T:
@@ -150,20 +139,3 @@ def log_failure(name: str, error: Exception) -> None:
     """Logs a step's failure, with a traceback only where the fault is jobgpu's own."""
     expected = isinstance(error, JobgpuError) or is_outage(error)
     log.error("%s: %s", name, error, exc_info=None if expected else error)
-
-
-STEPS: dict[str, Step] = {
-    "reconciling": reconcile,
-    "scripts": fingerprint_scripts,
-    "mending": mend_doubles,
-    "catching up": catch_up,
-    "job comments": write_comments,
-    "mail": mail_pass,
-    "accounts": follow_accounts,
-    "limits": learn_limits,
-    "surveying": _look_at_slurm,
-    "filling in": fill_in,
-    "forgetting": forget_old,
-    "renewing": renew_stale,
-}
-"""What a pass does once the records are stored."""

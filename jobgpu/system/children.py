@@ -13,7 +13,6 @@ from jobgpu.system.clock import Clock
 
 CHORE_DEADLINE_S = 120.0
 FIRST_RETRY_S, LAST_RETRY_S = 2.0, 300.0
-_STAYS_S = 300.0
 
 log = logging.getLogger(__name__)
 
@@ -125,11 +124,8 @@ class Chore:
         if self._pid is None and self._due_s is not None and now_s >= self._due_s:
             self._due_s = now_s + FIRST_RETRY_S  # stands if the fork fails
             self._deadline_s = now_s + CHORE_DEADLINE_S
-            self._pid, self._due_s = self._start(), None
+            self._pid, self._due_s = fork(self._work), None
         return self._deadline_s if self.busy else self._due_s
-
-    def _start(self) -> int:
-        return fork(self._work)
 
     def _check(self, pid: int, now_s: float) -> None:
         status = exit_status(pid)
@@ -146,45 +142,3 @@ class Chore:
             # The jitter keeps a thousand nodes from calling a recovered collector all at once.
             self._due_s = now_s + self._retry_s * random.uniform(0.5, 1)
             self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
-
-
-class Resident(Chore):
-    """A chore whose child is costly to start, and so stays while requests keep coming.
-
-    The work is given a pipe, with a byte for each request after the first. It keeps its own
-    deadlines and retries until that pipe ends, and then returns as any chore's does.
-    """
-
-    def __init__(self, name: str, work: Callable[[int], bool], clock: Clock) -> None:
-        super().__init__(name, lambda: work(self._theirs), clock)
-        self._theirs = self._ours = -1
-
-    def request(self) -> None:
-        """Wakes the child, or has it started."""
-        try:
-            os.write(self._ours, b"\n")
-            self._deadline_s = self._clock.uptime_s() + _STAYS_S
-        except OSError:  # it is not there, is leaving, or has not read for days
-            super().request()
-
-    def _start(self) -> int:
-        self._dismiss()
-        self._theirs, self._ours = os.pipe()
-        try:
-            pid = fork(self._work, self._theirs)
-        finally:
-            os.close(self._theirs)
-        os.set_blocking(self._ours, False)
-        self._deadline_s = self._clock.uptime_s() + _STAYS_S
-        return pid
-
-    def _check(self, pid: int, now_s: float) -> None:
-        if self._ours >= 0 and now_s >= self._deadline_s:
-            self._dismiss()
-            self._deadline_s = now_s + CHORE_DEADLINE_S
-        super()._check(pid, now_s)
-
-    def _dismiss(self) -> None:
-        if self._ours >= 0:
-            os.close(self._ours)
-            self._ours = -1

@@ -12,7 +12,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from jobgpu.config import Config
-from jobgpu.fleet.nodes import note_agents
+from jobgpu.fleet.agents import note_agents
 from jobgpu.model.matching import best_run, is_from_slurm
 from jobgpu.model.record import Ending, Record
 from jobgpu.model.run import Run, run_of

@@ -15,7 +15,7 @@ from jobgpu.cli import main
 from jobgpu.client.home import service_database
 from jobgpu.model.run import run_of
 from jobgpu.node import outbox
-from jobgpu.passes.runner import STEPS
+from jobgpu.passes.steps import STEPS
 from jobgpu.site.check_delivery import collector_checks, shared_folder_checks, state_checks
 from jobgpu.store import database, schema
 from jobgpu.store.database import StoreError, open_database, transaction

@@ -169,6 +169,11 @@ def runs_of_job(db: Database, cluster: str, job_id: int) -> dict[int, Run]:
     return runs_where(db, "SELECT id FROM runs WHERE job_id = ? AND cluster = ?", [job_id, cluster])
 
 
+def has_record(db: Database, record_id: str) -> bool:
+    """Whether a record, or a snapshot of it, is stored."""
+    return bool(db.value("SELECT 1 FROM records WHERE record_id = ?", [record_id]))
+
+
 def was_pruned(db: Database, run: Run) -> bool:
     """Whether the run was pruned, and so must not be stored and counted again.
 
