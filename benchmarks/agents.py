@@ -25,12 +25,12 @@ def install_replay(folder, gpus, deliver_to="local"):
     return install(Path(folder)).config
 
 
-def call_hook(folder, kind, job_id, gpus="0"):
+def call_hook(folder, kind, job_id, gpus="0", uid=None):
     """Returns the seconds that it took."""
     env = {
         "SLURM_JOB_ID": str(job_id),
         "SLURM_JOB_USER": "alice",
-        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_UID": str(os.getuid() if uid is None else uid),
         "SLURM_JOB_COMMENT": "jobgpu:no-report",
         "SLURM_CLUSTER_NAME": "bench",
         "SLURMD_NODENAME": NODE,
@@ -42,14 +42,13 @@ def call_hook(folder, kind, job_id, gpus="0"):
     return time.perf_counter() - start
 
 
-def node_files(folder):
-    return NodeFiles(Path(load_config(Path(folder, "config.toml")).state_dir) / NODE)
+def node_files(folder, node=NODE):
+    return NodeFiles(Path(load_config(Path(folder, "config.toml")).state_dir) / node)
 
 
-def agent_pids(folder):
-    agent = agent_pid(node_files(folder))
-    children = subprocess.run(["pgrep", "-P", str(agent)], capture_output=True, text=True)
-    return [agent, *map(int, children.stdout.split())]
+def agent_pids(folder, node=NODE):
+    agent = agent_pid(node_files(folder, node))
+    return [agent, *map(int, Path(f"/proc/{agent}/task/{agent}/children").read_text().split())]
 
 
 def cpu_s(pids):

@@ -31,7 +31,7 @@ from jobgpu.fleet.waiting import note_watch
 from jobgpu.model.limits import ClusterLimits, Qos
 from jobgpu.model.periods import start_of_day
 from jobgpu.model.run import Run
-from jobgpu.passes.runner import STEPS
+from jobgpu.passes.steps import STEPS
 from jobgpu.store.associations import save_limits
 from jobgpu.store.database import open_database, transaction
 from jobgpu.store.runs.rows import insert_run

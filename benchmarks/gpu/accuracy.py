@@ -1,7 +1,8 @@
 """jobgpu, a 30 s poll and DCGM's job stats against a 0.1 s reference, all on the same jobs.
 
-Run it as root on a one-GPU Slurm node, Hopper or later, with PyTorch and jobgpu's hooks. The hooks
-measure with the source in the settings, and `jobgpu run` inside each job with NVML.
+Run it as root on a one-GPU Slurm node, Hopper or later, with PyTorch and jobgpu's hooks. To judge
+another source on the same jobs, install it with `--dir`, have Slurm call its hooks too, and name
+that folder with --also.
 """
 
 import argparse
@@ -10,20 +11,20 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 from statistics import mean
 
-from benchmarks.gpu.jobs import JOBGPU, OUTPUT, stored, submit, wait_for_end, workload
+from benchmarks.gpu.jobs import stored, submit, wait_for_end, workload
 from benchmarks.gpu.reference import Reference
 from jobgpu.config import load_config
 
-JOBS = {"steady": 55, "bursty": 55, "starved": 55, "one_sm": 55, "matmul": 16}
+JOBS = {"transformer": 251, "bursty": 33, "starved": 18, "one_sm": 12, "matmul": 7}
 
 
 class DcgmJobStats:
     """NVIDIA's recipe at its default interval, with plain watches, which change no setting."""
 
-    def __init__(self, socket):
-        config = load_config().dcgm
+    def __init__(self, socket, config):
         sys.path.append(config.bindings_dir)
         import dcgm_agent
         import dcgm_structs
@@ -49,24 +50,11 @@ class DcgmJobStats:
         return 100 * (stats.smUtilization.average / 100 - truth)
 
 
-def measure(name, seconds, reference, recipe, during=lambda: None):
-    inside = OUTPUT / f"{name}.json"
-    command = [*JOBGPU, "run", "--format=json", f"--output={inside}", "--"]
-    job_id = submit(name, command + workload(name, seconds))
-    if recipe:
-        recipe.start(f"job-{job_id}")
-    during()
-    wait_for_end(job_id)
-    recipe_error = recipe.gpu_util_error(f"job-{job_id}", reference) if recipe else None
-    assessment = stored(job_id)
+def errors(assessment, reference):
     figures, record = assessment.figures, assessment.run.records[0]
     summary, span = record.summaries[0], (record.start, record.end)
     util, sm = (reference.mean(metric, *span) for metric in ("gpu_util", "sm_active"))
-    nvml = json.loads(inside.read_text())
-    # `jobgpu run` starts a moment after the hooks, while the card is still idle.
-    nvml_sm = nvml["sm_active"] * nvml["elapsed_s"] / (record.end - record.start)
     return {
-        "job": name,
         "seconds": record.end - record.start,
         "sources_s": summary.sources_s,
         "unmeasured_s": record.end - record.start - summary.breakdown_s.measured,
@@ -74,42 +62,52 @@ def measure(name, seconds, reference, recipe, during=lambda: None):
         "true_gpu_util": 100 * util,
         "true_sm_active": 100 * sm,
         "sm_active_error": 100 * (figures.sm_active - sm),
-        "sm_active_less_nvml": 100 * (figures.sm_active - nvml_sm),
         "gpu_util_error": 100 * (figures.gpu_util - util),
         "energy_error_pct": 100 * (figures.energy_j / reference.energy_j(*span) - 1),
         "poll_30s_error": 100 * mean(abs(x - util) for x in reference.slow_polls(30, *span)),
-        "dcgm_30s_error": recipe_error,
-        "kept_dcgm_stats": summary.dcgm_stats,
     }
 
 
+def measure(name, seconds, configs, reference, recipe, during=lambda: None):
+    job_id = submit(name, workload(name, seconds))
+    if recipe:
+        recipe.start(f"job-{job_id}")
+    during()
+    wait_for_end(job_id)
+    if recipe:
+        show({"job": name, "dcgm_30s_error": recipe.gpu_util_error(f"job-{job_id}", reference)})
+    for config in configs:
+        show({"job": name} | errors(stored(job_id, config=config), reference))
+
+
 def show(row):
-    print(json.dumps({k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()}))
+    rounded = {name: round(x, 2) if isinstance(x, float) else x for name, x in row.items()}
+    print(json.dumps(rounded), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--also", type=Path, metavar="FOLDER", help="another installation")
     parser.add_argument("--recipe-engine", metavar="SOCKET", help="an engine for DCGM's job stats")
     parser.add_argument("--kill", type=int, metavar="PID", help="kill this engine in a last job")
     parser.add_argument("jobs", nargs="*", metavar="WORKLOAD=SECONDS")
     options = parser.parse_args()
-    jobs = dict(job.split("=") for job in options.jobs) or JOBS
+    configs = [
+        load_config(),
+        *([load_config(options.also / "config.toml")] if options.also else []),
+    ]
     reference = Reference()
-    recipe = DcgmJobStats(options.recipe_engine) if options.recipe_engine else None
+    recipe = options.recipe_engine and DcgmJobStats(options.recipe_engine, configs[-1].dcgm)
     time.sleep(0.5)
-    rows = []
-    for name, seconds in jobs.items():
-        rows.append(measure(name, seconds, reference, recipe))
-        show(rows[-1])
-    columns = ["gpu_util_error", "poll_30s_error", *["dcgm_30s_error"] * bool(recipe)]
-    show({f"mean_{column}": mean(abs(row[column]) for row in rows) for column in columns})
+    for name, seconds in [job.split("=") for job in options.jobs] or JOBS.items():
+        measure(name, seconds, configs, reference, recipe)
     if options.kill:
 
         def kill_engine():
             time.sleep(12)
             os.kill(options.kill, signal.SIGKILL)
 
-        show(measure("matmul", 20, reference, None, kill_engine))
+        measure("matmul", 12, configs, reference, None, kill_engine)
 
 
 if __name__ == "__main__":

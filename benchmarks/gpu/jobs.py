@@ -36,11 +36,11 @@ def wait_for_end(job_id):
         time.sleep(0.2)
 
 
-def stored(job_id, task=None):
+def stored(job_id, task=None, config=None):
     for _ in range(120):
         time.sleep(0.5)
         try:
-            runs = ask(load_config(), JOB, JobRequest(job=JobRef(job_id, task))).runs
+            runs = ask(config or load_config(), JOB, JobRequest(job=JobRef(job_id, task))).runs
         except JobgpuError:
             continue
         if runs and runs[0].run.records and runs[0].run.records[0].ending == "epilog":

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pynvml
 
+_BEAT_S = 0.11
+
 
 class Poll(NamedTuple):
     time: float
@@ -30,7 +32,9 @@ class Reference:
         request.metrics[0].metricId = pynvml.NVML_GPM_METRIC_SM_UTIL
         pynvml.nvmlGpmSampleGet(self.card, samples[1])
         while True:
-            time.sleep(0.1)
+            # The card renews its counters about every 0.1 s. A poll takes longer while it is busy,
+            # so only a fixed beat gives busy and idle windows the same number of renewals.
+            time.sleep(_BEAT_S - time.monotonic() % _BEAT_S)
             samples.reverse()
             pynvml.nvmlGpmSampleGet(self.card, samples[1])
             now = time.time()

@@ -1,4 +1,4 @@
-"""PyTorch loads for the benchmarks on a real GPU: `python workloads.py NAME SECONDS`."""
+"""PyTorch loads for the benchmarks on a real GPU: `python workloads.py NAME SECONDS [--steps]`."""
 
 import sys
 import time
@@ -70,15 +70,17 @@ WORKLOADS = {
 }
 
 
-def repeat(step, seconds):
-    """Returns the steps done in a second."""
+def repeat(step, seconds, tell=False):
+    """Returns the steps done in a second. With `tell`, it prints when each ended."""
     start, steps = time.perf_counter(), 0
     while time.perf_counter() - start < seconds:
         step()
         torch.cuda.synchronize()
         steps += 1
+        if tell:
+            print("step", time.time(), flush=True)
     return steps / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    repeat(WORKLOADS[sys.argv[1]](), float(sys.argv[2]))
+    repeat(WORKLOADS[sys.argv[1]](), float(sys.argv[2]), "--steps" in sys.argv)
