@@ -98,9 +98,9 @@ def _opening(answer: AdviceAnswer) -> Iterator[str]:
         if answer.more_processes:
             yield f"{answer.more_processes:,} more, with less GPU time, are left out."
     elif advice := answer.advice:
-        work = f"{advice.name}, " if advice.name else ""
+        work = f"For {advice.name}, from" if advice.name else "From"
         runs = f"{plural(advice.runs, 'run')} up to " if advice.runs > 1 else ""
-        yield f"For {work}from {runs}job {advice.latest}. Larger inputs will need more."
+        yield f"{work} {runs}job {advice.latest}. Larger inputs will need more."
         yield from advice.notes
 
 

@@ -33,7 +33,7 @@ class Needs(Struct, frozen=True):
 
     cores: Need | None
     memory: Need | None
-    time: Need
+    time: Need | None
 
 
 def needs_of(past: PastRun, layout: JobLayout, site: Site, *, may_cut: bool) -> Needs:
@@ -108,8 +108,10 @@ def _memory(past: PastRun, run: Run, cores: Need | None, site: Site, may_cut: bo
     return Need(needed, had, reason, min(peak, had or peak))
 
 
-def _time(past: PastRun, layout: JobLayout, may_cut: bool) -> Need:
+def _time(past: PastRun, layout: JobLayout, may_cut: bool) -> Need | None:
     run, slower, why, share = past.run, 1.0, "", layout.device.share
+    if not (run.time_limit_s or may_cut or run.state == "TIMEOUT"):
+        return None
     had, job = max(run.time_limit_s or 0, run.elapsed_s), f"Job {run.label}"
     larger = [each for each in past.devices if each.share > share]
     if larger and layout.device.gres_type is not None:

@@ -103,7 +103,7 @@ def _grant(job: PastRun, runs: Sequence[PastRun], layout: JobLayout, site: Site)
         want_bytes = _as_much_a_core(all_needs[0], cores or 0, want_bytes)
     memory_bytes = _memory(options, layout, ceiling, cores, want_bytes)
     longest_s = ceiling.longest_s(layout, cores or 0, memory_bytes or 0)
-    time_s = min(_round_up(max(want_s, 60), 60), longest_s)
+    time_s = min(_round_up(max(want_s, 60), 60), longest_s) if any(needs["time"]) else None
     amounts = {
         part: Fitted(
             amount,

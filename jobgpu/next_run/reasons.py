@@ -66,6 +66,8 @@ def notes_on(grant: Grant, runs: Sequence[PastRun], site: Site) -> Iterator[str]
     elif not device.reason and (lack := lacked_gpu_memory(job, runs)):
         yield f"{lack} No larger GPU is known to be open to this job, so use a smaller batch."
     if all(past.run.state != "COMPLETED" for past in runs):
-        yield "No run came to its end, so the cores, memory and time are not cut."
+        known = all(past.run.state for past in runs)
+        why = "No run came to its end" if known else "Slurm has not said how the work ended"
+        yield f"{why}, so the cores, memory and time are not cut."
     if all({"never_used", "holding_memory"} & past.findings.keys() for past in runs):
         yield f"No run used its GPU: see `jobgpu show {job.run.label}` first."

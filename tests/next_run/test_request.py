@@ -101,6 +101,14 @@ def test_more_cores_never_cost_a_job_the_time_that_it_needs():
     has(asks(past(cores_to_feed=30), at=limits), "cpus-per-task=12 time=01:15:00")
 
 
+@pytest.mark.parametrize("state", [None, "FAILED"])
+def test_a_time_limit_that_is_not_known_is_left_alone(state):
+    job = past(run={"state": state, "time_limit_s": None})
+    assert "time" not in asks(job)
+    (note,) = next_request(job, [], site()).notes
+    assert note.startswith("No run came to its end" if state else "Slurm has not said how")
+
+
 def test_a_run_that_failed_at_once_holds_back_no_cut():
     unknown = {"state": "FAILED", "end": 5, "cpu_time_s": None, "host_memory_peak_bytes": None}
     failed = past([(0, 0, 0, 0)], findings={}, judged=False)
