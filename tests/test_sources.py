@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from jobgpu.gpu.nvml.gpm import Moment, by_time
+from jobgpu.gpu.cycles import Moment, by_time, moment_of
 from jobgpu.gpu.nvml.source import NvmlSource
 from jobgpu.gpu.nvml.watch import UtilBuffer, held_mean
 from jobgpu.gpu.replay import ReplaySource
@@ -216,17 +216,22 @@ def test_work_at_a_lower_clock_gets_its_share_of_the_time(share, clock_mhz, begi
     cycles = share * clock_mhz / (share * clock_mhz + (1 - share) * 1980)
     counted = {"graphics_active": cycles, "sm_active": 0.9 * cycles, "dram_active": 0.2}
     idle, busy = Moment(0, 1980), Moment(1, clock_mhz)
-    assert by_time(counted, (idle, busy) if begins else (busy, idle)) == approx(
+    assert by_time(counted, *((idle, busy) if begins else (busy, idle))) == approx(
         {"graphics_active": share, "sm_active": 0.9 * share, "dram_active": 0.2}
     )
 
 
-@pytest.mark.parametrize(
-    "ends", [[(0, 345), (1, 1980)], [(0.9, 1980), (1, 1400)], [(0, 9), (1, 0)]]
-)
-def test_other_changes_of_the_clock_say_nothing_of_when_the_card_worked(ends):
+def test_a_card_that_wakes_up_is_taken_to_do_so_half_way():
+    """It idles for 0.8 s, half of that at 345 MHz, and then works for 0.2 s."""
+    cycles = 0.2 * 1500 / (0.6 * 1500 + 0.4 * 345)
+    corrected = by_time({"graphics_active": cycles}, Moment(0, 345), Moment(1, 1500))
+    assert corrected == approx({"graphics_active": 0.2})
+
+
+@pytest.mark.parametrize("start", [Moment(0.9, 1980), moment_of(0, 0), moment_of(None, 1980)])
+def test_without_an_edge_of_the_work_a_windows_clocks_correct_nothing(start):
     counted = {"graphics_active": 0.5, "sm_active": 0.4}
-    assert by_time(counted, tuple(Moment(*end) for end in ends)) == counted
+    assert by_time(counted, start, Moment(1, 1400)) == counted
 
 
 def test_a_watch_corrects_by_the_clocks_that_it_polled(simulate, monkeypatch):

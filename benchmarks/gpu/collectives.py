@@ -2,7 +2,8 @@
 
 Two real NCCL ranks share one card, each posing as a host of its own. They take turns on it, so this
 shows what a hang looks like, and not what a straggler does. A program that hangs prints when. Its
-late rank arrives in the end, so that no kernel has to be killed.
+late rank arrives in the end, so that no kernel has to be killed. $TRAINING_S is for how long the
+ranks first train.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import time
 from datetime import timedelta
 
 PROGRAMS = {}
-TRAINING_S = 35
+TRAINING_S = float(os.environ.get("TRAINING_S", 35))
 
 
 def expected(answer, ranks=2):

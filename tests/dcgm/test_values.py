@@ -11,7 +11,8 @@ from jobgpu.config.node import DcgmConfig
 from jobgpu.gpu.dcgm.connection import FieldValue
 from jobgpu.gpu.dcgm.fields import DOUBLE_BLANK, INT32_BLANK, INT64_BLANK, METRIC_OF, blank_reason
 from jobgpu.gpu.dcgm.job_stats import valid_stats
-from jobgpu.gpu.dcgm.sampler import weighted_mean
+from jobgpu.gpu.dcgm.sampler import Sampler, weighted_mean
+from jobgpu.gpu.dcgm.watches import Watch
 from jobgpu.model.metrics import METRICS
 
 
@@ -43,6 +44,20 @@ def test_a_mean_weighs_time_and_skips_blanks_and_what_was_seen():
 def test_a_mean_lies_among_its_samples(values):
     mean = weighted_mean(samples(*sorted(values.items())), since_s=0)
     assert min(values.values()) - 1e-9 <= mean <= max(values.values()) + 1e-9
+
+
+@pytest.mark.parametrize(("has_gpm", "activity"), [(True, 0.5), (False, 1 / 3)])
+def test_a_sample_in_which_slower_work_began_is_a_share_of_time(has_gpm, activity):
+    """The second half of its second is work, at half the clock."""
+    gpu, newest = (1, 0), []
+    watch = Watch(1, whole_gpus=True, has_gpm=has_gpm, cards=frozenset())
+    sampler = Sampler(Row(latest=lambda *_: newest), Row(of={gpu: watch}, paused=False))
+    sampler.follow(0)
+    for at_s, util, clock_mhz, cycles in ((1, 0, 1980, 0.0), (2, 100, 990, 1 / 3)):
+        values = {203: util, 100: clock_mhz, 1001: cycles, 1002: cycles}
+        newest[:] = [FieldValue(gpu, field, at_s, value) for field, value in values.items()]
+        readings = [sampler.read([gpu], at_s + later_s)[gpu] for later_s in (0.1, 0.9)]
+    assert [reading.values["sm_active"] for reading in readings] == approx([activity] * 2)
 
 
 def usage(**changes):

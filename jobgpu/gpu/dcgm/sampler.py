@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from jobgpu.gpu.cycles import Moment, by_time, moment_of
 from jobgpu.gpu.dcgm import fields
 from jobgpu.gpu.dcgm.connection import Connection, Entity, FieldValue, refusal_ignored
 from jobgpu.gpu.dcgm.watches import PROFILING_KEEP_S, Watch, Watches
@@ -32,6 +33,9 @@ class _Series:
     """Earlier profiling samples are ignored: each is a mean that may reach into an earlier job."""
     activity_seen_s: float
     read_s: float
+    start: Moment | None = None
+    end: Moment | None = None
+    """The two ends of the newest activity sample's window."""
 
 
 class Sampler:
@@ -58,8 +62,14 @@ class Sampler:
             reading = _reading(samples, watch, series, self._watches.paused and not watch.has_gpm)
             if "sm_active" in reading.values:
                 newest_s = next(s.at_s for s in samples if s.field == fields.SM_ACTIVE)
+                if newest_s > series.activity_seen_s:
+                    end = moment_of(*map(reading.values.get, ("gpu_util", "sm_clock_mhz")))
+                    series.start, series.end = series.end, end
                 if newest_s - series.activity_seen_s > _MISSED_AFTER_S:
                     reading.values.update(self._catch_up(entity, histories, now_s))
+                    series.start = None
+                elif watch.has_gpm:  # older cards count in another way
+                    reading.values.update(by_time(reading.values, series.start, series.end))
                 series.activity_seen_s = newest_s
             series.read_s = now_s
             readings[entity] = reading

@@ -1,11 +1,11 @@
 """Profiling metrics on Hopper and later. Each value covers the time between two samples."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pynvml
 
 from jobgpu.gpu.nvml.inventory import optional, reason_for
-from jobgpu.model.metrics import METRICS, NO_DATA
+from jobgpu.model.metrics import NO_DATA
 from jobgpu.model.units import MIB
 
 FIELDS = {
@@ -22,34 +22,11 @@ FIELDS = {
     "nvlink_tx_bytes_s": (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC, MIB),
     "nvlink_rx_bytes_s": (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, MIB),
 }
-_BY_SM_CLOCK = [name for name in FIELDS if METRICS[name].profiling and name != "dram_active"]
-_EDGE = 0.5
 _SHORTEST_WINDOW_S = 0.1  # nvml.h asks for more than this between two samples
 _LONGEST_WINDOW_S = 8.5  # values are weighted by clock cycles, which skews longer windows
 
 Result = tuple[dict[str, float], dict[str, str]]
 """The metrics' values, and the reason for each that has none."""
-
-
-class Moment(NamedTuple):
-    """A card's GPU-Util and SM clock, as polled at one end of a window."""
-
-    util: float
-    clock_mhz: float
-
-
-def by_time(values: dict[str, float], ends: tuple[Moment, Moment]) -> dict[str, float]:
-    """Turns shares of a window's clock cycles into shares of its time, where the two differ.
-
-    A card at its power limit works at a lower clock than it idles at. So in a window in which its
-    work begins or ends, the work has too few of the cycles.
-    """
-    idle, busy = sorted(ends)
-    worked = values.get("graphics_active")
-    if worked is None or busy.util - idle.util < _EDGE or not 0 < busy.clock_mhz < idle.clock_mhz:
-        return values
-    cycles = worked + max(0.0, 1 - worked) * busy.clock_mhz / idle.clock_mhz
-    return values | {name: values[name] / cycles for name in _BY_SM_CLOCK if name in values}
 
 
 class Gpm:

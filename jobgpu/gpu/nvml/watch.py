@@ -6,7 +6,8 @@ from typing import Any
 
 import pynvml
 
-from jobgpu.gpu.nvml.gpm import FIELDS, Gpm, Moment, by_time
+from jobgpu.gpu.cycles import Moment, by_time, moment_of
+from jobgpu.gpu.nvml.gpm import FIELDS, Gpm
 from jobgpu.gpu.nvml.inventory import Found, Probes, memory_of, optional
 from jobgpu.model.metrics import METRICS, NO_DATA, NOT_SUPPORTED
 from jobgpu.model.reading import Incident, Process, Reading
@@ -54,13 +55,11 @@ class DeviceWatch:
     def read(self, now_s: float, *, counters: bool, gpm: bool) -> Reading:
         """Makes a reading of what the device did since the last one."""
         values, polled = self._polled_values()
-        clock_mhz, before = values.get("sm_clock_mhz"), self._moment
-        self._moment = Moment(polled, clock_mhz) if polled is not None and clock_mhz else None
+        before, self._moment = self._moment, moment_of(polled, values.get("sm_clock_mhz"))
         missing = {} if self._gpm else dict.fromkeys(FIELDS, NOT_SUPPORTED)
         if self._gpm and gpm:
             profiled, missing = self._gpm.read(now_s)
-            ends = (before, self._moment) if before and self._moment else None
-            values |= by_time(profiled, ends) if ends else profiled
+            values |= by_time(profiled, before, self._moment)
         elif self._gpm:
             self._gpm.skip(now_s, stay_ready=now_s < self._young_until_s)
         if self._buffer:
