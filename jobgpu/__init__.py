@@ -4,7 +4,7 @@ The public surface is the command line, the HTTP API, the SQL views and `jobgpu.
 modules are private.
 """
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 
 
 class JobgpuError(Exception):

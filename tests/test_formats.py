@@ -1,6 +1,6 @@
 """What each version of the formats wrote must open whole for ever, so its samples never change.
 
-For a new version: python -m tests.test_formats tests/data/formats/N
+For a new version N of the database: python -m tests.test_formats tests/data/formats/N
 """
 
 import json
@@ -14,14 +14,19 @@ from pathlib import Path
 import msgspec
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 from pytest import approx
 
 from jobgpu.cli import main
 from jobgpu.config import Config
+from jobgpu.demo.recordings import play_recordings
 from jobgpu.model.record import VERSION, decode_record, encode_record
+from jobgpu.node.open_run import CHECKPOINT_VERSION
+from jobgpu.store.database import VERSION as DATABASE_VERSION
 from jobgpu.store.database import open_database
 from jobgpu.updates.ingest import store_records
-from tests.builders import BUSY, IDLE, record_of, summary_of
+from tests.builders import START
+from tests.failures.logs import notes_in, traceback
 from tests.node.bench import Bench
 
 SAMPLES = sorted((Path(__file__).parent / "data" / "formats").glob("[0-9]*"))
@@ -55,8 +60,12 @@ def assert_within(old, new, where=""):
         assert new == (approx(old) if isinstance(old, float) else old), where
 
 
-def test_the_present_version_has_samples():
-    assert str(VERSION) in [folder.name for folder in SAMPLES]
+def test_the_present_versions_have_samples():
+    folder = SAMPLES[0].with_name(str(DATABASE_VERSION))
+    record, checkpoint = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("record", "checkpoint")
+    )
+    assert (record["version"], checkpoint["version"]) == (VERSION, CHECKPOINT_VERSION)
 
 
 @each_version
@@ -115,8 +124,9 @@ def test_a_checkpoint_and_an_event_end_in_a_record(folder, config, tmp_path):
 
 def write_samples(folder, scratch):
     config = Config(state_dir=str(scratch), database=str(scratch / "jobgpu.db"))
-    waiting = IDLE | {"memory_used_bytes": 6e10}
-    record = record_of(summary_of((1200, BUSY), (2400, waiting)), simulated=True)
+    record = next(run.records[0] for run in play_recordings(START) if run.records[0].stacks)
+    output = "jobgpu: progress 40 samples\n" + traceback("KeyError: 'label'")
+    record = replace(record, job_id=1, exit_code="1:0", log=notes_in(output))
     with open_database(config.database, write=True) as db:
         store_records(db, config, [record])
         version = db.execute("PRAGMA user_version").fetchone()[0]
