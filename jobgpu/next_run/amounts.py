@@ -33,7 +33,7 @@ class Needs(Struct, frozen=True):
 
     cores: Need | None
     memory: Need | None
-    time: Need | None
+    time: Need
 
 
 def needs_of(past: PastRun, layout: JobLayout, site: Site, *, may_cut: bool) -> Needs:
@@ -108,10 +108,8 @@ def _memory(past: PastRun, run: Run, cores: Need | None, site: Site, may_cut: bo
     return Need(needed, had, reason, min(peak, had or peak))
 
 
-def _time(past: PastRun, layout: JobLayout, may_cut: bool) -> Need | None:
+def _time(past: PastRun, layout: JobLayout, may_cut: bool) -> Need:
     run, slower, why, share = past.run, 1.0, "", layout.device.share
-    if not (run.time_limit_s or may_cut or run.state == "TIMEOUT"):
-        return None
     had, job = max(run.time_limit_s or 0, run.elapsed_s), f"Job {run.label}"
     larger = [each for each in past.devices if each.share > share]
     if larger and layout.device.gres_type is not None:
@@ -125,7 +123,8 @@ def _time(past: PastRun, layout: JobLayout, may_cut: bool) -> Need | None:
         reason = f"{job} reached its limit of {duration(had)}.{why}"
         return Need(_RAISED * max(had, run.elapsed_s) * slower, had, reason, had)
     if run.state == "TIMEOUT" or not may_cut:
-        reason = f"{job} had {duration(had)}, and did not show that less would do.{why}"
+        took = f"{'had' if run.time_limit_s else 'took'} {duration(had)}"
+        reason = f"{job} {took}, and did not show that less would do.{why}"
         return Need(had * slower, had, reason)
     seconds = run.elapsed_s * slower
     padded = max(seconds * _TIME_MARGIN, seconds + _LEAST_SPARE_S)

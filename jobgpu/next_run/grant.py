@@ -91,6 +91,8 @@ def _grant(job: PastRun, runs: Sequence[PastRun], layout: JobLayout, site: Site)
         "memory": [each.memory for each in all_needs],
         "time": [each.time for each in all_needs],
     }
+    if not (job.run.time_limit_s or may_cut or job.run.state == "TIMEOUT"):
+        needs["time"] = [None]  # any limit might be less than the job's own
     want_cores, want_bytes, want_s = (_largest(each) for each in needs.values())
     ceiling = ceiling_for(job.run, layout, site, want_cores, want_bytes) or Ceiling()
     # More cores must not cost the job the time that it needs.

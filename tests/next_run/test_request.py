@@ -104,7 +104,9 @@ def test_more_cores_never_cost_a_job_the_time_that_it_needs():
 @pytest.mark.parametrize("state", [None, "FAILED"])
 def test_a_time_limit_that_is_not_known_is_left_alone(state):
     job = past(run={"state": state, "time_limit_s": None})
-    assert "time" not in asks(job)
+    shorter = past(run={"state": "FAILED", "time_limit_s": HOUR / 2})
+    assert "time" not in asks(job) | asks(job, shorter)
+    assert asks(shorter, job)["time"] == "01:00:00"
     (note,) = next_request(job, [], site()).notes
     assert note.startswith("No run came to its end" if state else "Slurm has not said how")
 
