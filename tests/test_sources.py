@@ -199,7 +199,7 @@ def test_bursts_that_polls_miss_still_count_in_a_long_run(period, busy, phase):
     assert total / 1200 == approx(truth, abs=0.01)
 
 
-@pytest.mark.parametrize(("counted", "util"), [(0.99, 1), (0.5, 0.5), (None, 0.5)])
+@pytest.mark.parametrize(("counted", "util"), [(0.995, 1), (0.98, 0.5), (None, 0.5)])
 def test_a_poll_stands_for_a_long_window_only_if_the_cards_counter_agrees(counted, util):
     class Buffer(UtilBuffer):
         def _samples(self):
@@ -207,7 +207,7 @@ def test_a_poll_stands_for_a_long_window_only_if_the_cards_counter_agrees(counte
 
     buffer = Buffer(None, None, 0)
     for now in range(4, 201, 4):
-        assert buffer.mean(now, 1, 0.99, drain=False) == 1
+        assert buffer.mean(now, 1, 0.995, drain=False) == 1
     assert buffer.mean(204, 1, counted, drain=False) == approx(util)
 
 

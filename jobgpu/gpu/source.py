@@ -12,8 +12,8 @@ from jobgpu.model.device import Device
 from jobgpu.model.reading import Reading
 
 INTERVAL_S = 1.0
-RESTING_INTERVAL_S = 4.0
-"""For a run whose GPUs have long been busy."""
+SHORTEST_REST_S, LONGEST_REST_S = 3.0, 5.0
+"""Between the readings of a run whose GPUs have long been busy."""
 
 
 class SourceError(JobgpuError):
@@ -36,9 +36,9 @@ class Source(Protocol):
     def read(self, uuids: Sequence[str], *, counters: bool) -> dict[str, Reading]:
         """What each started device did since it was last read, or started.
 
-        Called each second, and straight after `start` and before `stop`, so a window can be a
-        millisecond long. A device that cannot be read is left out and costs no other. The costly
-        counters are asked for at both ends of a run and every 30 s.
+        Called each second or after a rest, and straight after `start` and before `stop`, so a
+        window can be a millisecond long. A device that cannot be read is left out and costs no
+        other. The costly counters are asked for at both ends of a run and every 30 s.
         """
 
     def stop(self, run_name: str) -> dict[str, dict[str, float]]:

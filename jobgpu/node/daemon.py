@@ -109,6 +109,8 @@ class Daemon:
             for hook in hooks:
                 with suppress(OSError):
                     hook.send(b"\n")
+        if called and self._settings.config.deliver_to == "local":
+            self._courier.forget_failures()  # Slurm soon forgets a job that has ended
         due_s = agent.step()
         if agent.has_records:
             self._courier.request()

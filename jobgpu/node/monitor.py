@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from jobgpu.gpu.source import INTERVAL_S, RESTING_INTERVAL_S, Source, SourceError
+from jobgpu.gpu.source import INTERVAL_S, LONGEST_REST_S, Source, SourceError
 from jobgpu.host.members import JobHandle
 from jobgpu.host.source import Ask
 from jobgpu.host.watch import HostWatch
@@ -24,7 +24,7 @@ from jobgpu.system.clock import Clock
 COUNTERS_INTERVAL_S = 30.0
 LONGEST_WINDOW_S = 5 * INTERVAL_S
 """A reading that comes later than this after the last cannot stand for the time between."""
-_LONGEST_RESTING_WINDOW_S = LONGEST_WINDOW_S + RESTING_INTERVAL_S - INTERVAL_S
+_LONGEST_RESTING_WINDOW_S = LONGEST_WINDOW_S + LONGEST_REST_S - INTERVAL_S
 _RETRY_S = 5.0
 _BUSY_FROM = 0.5
 

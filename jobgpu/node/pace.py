@@ -1,16 +1,17 @@
 """Which runs a tick reads. One whose GPUs have long been busy rests between readings.
 
-A reading costs milliseconds inside the driver. Activity, GPU-Util and energy are counted by the
-card, so a longer window loses none of them. It only blurs the moment at which the work stops.
+A reading costs milliseconds inside the driver. SM activity, GPU-Util and energy are counted by the
+card, so a longer window loses none of them. It blurs the moment at which the work stops.
 """
 
+import random
 from collections.abc import Iterable
 
-from jobgpu.gpu.source import INTERVAL_S, RESTING_INTERVAL_S
+from jobgpu.gpu.source import INTERVAL_S, LONGEST_REST_S, SHORTEST_REST_S
 from jobgpu.model.stack_tally import BUSY_FROM, Load
 
 RESTS_AFTER_S = 120.0
-"""So the blurred time is at most a thirtieth of a run."""
+"""So the blurred time is at most a twenty-fifth of a run."""
 
 
 class ReadingPace:
@@ -37,5 +38,6 @@ class ReadingPace:
     def is_everyones_turn(self, now_s: float) -> bool:
         """Whether this tick reads the runs that rest too. Call it once for each tick."""
         if turn := now_s >= self.due_s - INTERVAL_S / 2:
-            self.due_s = now_s + RESTING_INTERVAL_S
+            # At random, or a job with a regular period could be met at the same point each time.
+            self.due_s = now_s + random.uniform(SHORTEST_REST_S, LONGEST_REST_S)
         return turn

@@ -113,6 +113,10 @@ class Chore:
         """Asks for the work to be done at the next poll, or when the present child has ended."""
         self._due_s = self._clock.uptime_s()
 
+    def forget_failures(self) -> None:
+        """Has the next failure tried again as soon as a first one is."""
+        self._retry_s = FIRST_RETRY_S
+
     def poll(self) -> float | None:
         """Reaps, stops or starts the child, as is due.
 
@@ -137,7 +141,7 @@ class Chore:
             return
         self._pid = None
         if status == 0:
-            self._retry_s = FIRST_RETRY_S
+            self.forget_failures()
         elif self._due_s is None:
             # The jitter keeps a thousand nodes from calling a recovered collector all at once.
             self._due_s = now_s + self._retry_s * random.uniform(0.5, 1)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import uuid
 
 from msgspec.structs import replace
@@ -57,6 +58,7 @@ class SetSource:
 
 class Bench:
     def __init__(self, config, folder):
+        random.seed(0)  # for the rests
         self.config = config
         self.files = NodeFiles(folder / "n1")
         self.files.create()

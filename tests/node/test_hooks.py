@@ -12,6 +12,8 @@ import pytest
 
 from jobgpu.node.hook import DEFAULT_STATE_DIR, agent_command, state_dir_in
 from jobgpu.node.layout import NodeFiles
+from jobgpu.system import children
+from jobgpu.system.clock import SteppedClock
 from tests.lab import wait_until
 
 
@@ -215,6 +217,21 @@ def test_children_from_before_a_fresh_start_are_killed_when_late_and_reaped():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (done.returncode, done.stdout) == (0, b"(0, 0)\n")
+
+
+def test_a_failing_chore_is_tried_ever_more_rarely_until_its_failures_are_forgotten(monkeypatch):
+    monkeypatch.setattr(children, "fork", lambda work: 1)
+    monkeypatch.setattr(children, "exit_status", lambda pid: 1)
+    chore = children.Chore("failing", bool, clock := SteppedClock(0))
+
+    def wait_after_a_try():
+        chore.request()
+        chore.poll()
+        return chore.poll() - clock.uptime_s()
+
+    assert [wait_after_a_try() for _ in range(10)][-1] >= 150
+    chore.forget_failures()
+    assert wait_after_a_try() <= 2
 
 
 @pytest.mark.parametrize("status", [0, 3])

@@ -28,7 +28,9 @@ def test_only_a_run_whose_gpus_are_all_busy_rests(bench):
     bench.hook("prolog", 2, "1,2")
     assert reads_in(bench, 118) == approx([118, 118, 118, 0], abs=1)
     bench.run_for(5)
-    assert reads_in(bench, 60) == approx([15, 60, 60, 0], abs=1)
+    resting, *others = reads_in(bench, 60)
+    assert 11 <= resting <= 21
+    assert others == approx([60, 60, 0], abs=1)
 
 
 @pytest.mark.parametrize("values", [IDLE, SPINNING, BUSY | {"gpu_util": 0.7}, {}])
@@ -36,7 +38,7 @@ def test_anything_but_work_ends_the_rest_at_the_next_reading(bench, values):
     bench.hook("prolog")
     bench.run_for(150)
     bench.source.set(0, values=values)
-    bench.run_for(4.2)
+    bench.run_for(5.2)
     bench.source.set(0, values=BUSY)
     assert reads_in(bench, 100)[0] == approx(100, abs=1)
 
@@ -48,9 +50,12 @@ def test_the_agent_sleeps_through_a_rest_until_another_job_starts(bench):
     for _ in range(5):
         waits_s.append(bench.agent.step() - bench.clock.uptime_s())
         bench.clock.advance(waits_s[-1] + 1e-6)
-    assert waits_s[1:] == approx([4] * 4, abs=0.01)
+    assert all(2.99 < wait_s <= 5 for wait_s in waits_s[1:])
+    assert len({round(wait_s, 3) for wait_s in waits_s[1:]}) > 1
     bench.hook("prolog", 2, "1")
-    assert reads_in(bench, 20) == approx([5, 20, 0, 0], abs=1)
+    resting, new, *_ = reads_in(bench, 20)
+    assert resting <= 8
+    assert new == approx(20, abs=1)
 
 
 @pytest.mark.parametrize(("late_s", "lost_s"), [(3.5, 0), (9, 9)])
@@ -62,7 +67,7 @@ def test_a_resting_runs_reading_may_be_as_late_as_any_other(bench, late_s, lost_
     bench.hook("epilog")
     (record,) = bench.records()
     unmeasured_s = record.end - record.start - record.summaries[0].breakdown_s.measured
-    assert unmeasured_s == approx(lost_s and lost_s + 4, abs=0.2)
+    assert unmeasured_s == approx(lost_s and lost_s + 4, abs=1.2 if lost_s else 0.2)
 
 
 def test_a_snapshot_of_a_resting_run_has_no_unmeasured_end(bench):

@@ -13,7 +13,7 @@ from jobgpu.gpu.cycles import Moment, by_time, moment_of
 from jobgpu.gpu.dcgm import fields
 from jobgpu.gpu.dcgm.connection import Connection, Entity, FieldValue, refusal_ignored
 from jobgpu.gpu.dcgm.watches import PROFILING_KEEP_S, Watch, Watches
-from jobgpu.gpu.source import INTERVAL_S
+from jobgpu.gpu.source import INTERVAL_S, SHORTEST_REST_S
 from jobgpu.model.metrics import NO_DATA, NOT_SUPPORTED, PAUSED
 from jobgpu.model.reading import Reading
 
@@ -97,7 +97,7 @@ class Sampler:
         group, series = self._watches.of[entity].group, self._series[entity]
         # What came before the last read was some other reading's, or some other source's.
         since_s = max(series.read_s - INTERVAL_S, now_s - PROFILING_KEEP_S)
-        rested = now_s - series.read_s > _STALE_AFTER_S
+        rested = now_s - series.read_s > SHORTEST_REST_S - INTERVAL_S
         if group not in histories and (rested or len(histories) < _HISTORIES_A_READ):
             with refusal_ignored():
                 histories[group] = self._connection.since(group, _CAUGHT_UP, since_s)

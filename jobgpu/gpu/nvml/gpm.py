@@ -23,7 +23,7 @@ FIELDS = {
     "nvlink_rx_bytes_s": (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, MIB),
 }
 _SHORTEST_WINDOW_S = 0.1  # nvml.h asks for more than this between two samples
-_LONGEST_WINDOW_S = 8.5  # values are weighted by clock cycles, which skews longer windows
+_LONGEST_WINDOW_S = 9.5  # values are weighted by clock cycles, which skews longer windows
 
 Result = tuple[dict[str, float], dict[str, str]]
 """The metrics' values, and the reason for each that has none."""

@@ -26,7 +26,7 @@ _STALE_S = 2.0
 YOUNG_S = 120.0
 """Until a run is this old, one second of it can move its means by a point."""
 _DRAIN_INTERVAL_S, _BUFFER_S = 10.0, 14.0
-_AGREES_WITHIN = 0.03
+_AGREES_WITHIN = 0.01  # a poll that misses a short stall is too high by up to this
 
 
 class DeviceWatch:
