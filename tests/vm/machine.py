@@ -68,9 +68,13 @@ def until(condition, what, patience_s=240):
     return result
 
 
-def start_job(user="alice", options=""):
-    """Starts a job that holds a GPU until `end_job`. Its output is in the user's home, on NFS."""
+def start_job(user="alice", options="", python=""):
+    """Starts a job that holds a GPU until `end_job`, and runs some Python meanwhile.
+
+    Its output is in the user's home, on NFS.
+    """
     hold = "flock -s /run/gpu$SLURM_JOB_GPUS sh -c 'until [ -e /run/end-$SLURM_JOB_ID ]; do sleep 1; done'"  # noqa: E501
+    hold = f"python3 -c {shlex.quote(python)} & {hold}" if python else hold
     job = run_as(user, f"sbatch --parsable --gres=gpu:1 {options} --wrap={shlex.quote(hold)}")
     until(lambda: run(f"squeue -h -j {job} -o %T") == "RUNNING", f"job {job} to run")
     return job

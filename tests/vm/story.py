@@ -19,6 +19,20 @@ from tests.vm.machine import commands, end_job, run, run_as, sql, start_job, sto
 TIMERS = ("collect", "digest", "guard", "backup", "prune")
 SECRET = "hunter2-9f8e7d"
 CONFIG = "/etc/jobgpu/config.toml"
+COMPUTES_AND_PAGES = """
+import mmap, os
+file = os.open("paged", os.O_RDONLY)
+while sum(range(10**6)):
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    with mmap.mmap(file, 0, prot=mmap.PROT_READ) as pages:
+        pages[0]
+"""
+WRITES = """
+import os, time
+block = bytes(10 << 20)
+while os.write(1, block):
+    time.sleep(0.5)
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -166,6 +180,26 @@ def test_the_packages_own_units_run():
     run("echo x >>/var/log/jobgpu-hooks.log; logrotate --force /etc/logrotate.d/jobgpu")
     assert run("ls /var/log/jobgpu-hooks.log*") == "/var/log/jobgpu-hooks.log.1.gz"
     run("jobgpu doctor")
+
+
+def test_two_users_jobs_get_their_own_host_readings_while_one_is_stuck_on_nfs():
+    run_as("alice", "head -c 4096 /dev/zero >paged")
+    computing = start_job("alice", "--mem=300", COMPUTES_AND_PAGES)
+    writing = start_job("bob", "--mem=300 --chdir=/ --output=/dev/null", WRITES)
+    time.sleep(100)
+    run("systemctl stop nfs-server")
+    time.sleep(50)
+    assert " D" in run("ps -u alice -o pid,stat")
+    run("systemctl start nfs-server")
+    reports = []
+    for job in (writing, computing):
+        end_job(job)
+        reports.append(assert_measured(job, lost_s=10))
+    print([(report["coverage"], report["devices"][0]["host"]) for report in reports])
+    wrote, computed = (report["devices"][0]["host"] for report in reports)
+    assert computed["cores"] > 3 * wrote["cores"]
+    assert wrote["write_mib_s"] > 10 > 1 > computed["write_mib_s"]
+    assert_healthy()
 
 
 def test_lines_are_named_under_yama_with_the_interpreter_in_a_home_that_root_cannot_open():
