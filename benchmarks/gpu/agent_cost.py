@@ -44,7 +44,8 @@ def watch_agent(folder, seconds):
 def poll(seconds):
     used = []
     for _ in range(int(seconds / POLL_S)):
-        used.append(os.wait4(subprocess.Popen(POLL, stdout=subprocess.DEVNULL).pid, 0)[2])
+        process = subprocess.Popen(POLL, stdout=subprocess.DEVNULL)
+        used.append(os.wait4(process.pid, 0)[2])
         time.sleep(POLL_S - 1)
     each_s = sum(usage.ru_utime + usage.ru_stime for usage in used) / len(used)
     return f"nvidia-smi: {100 * each_s / POLL_S:.2f} % of a core, {1000 * each_s:.0f} ms a call"
