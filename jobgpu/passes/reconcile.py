@@ -34,6 +34,7 @@ _SECOND_LOOK_S = 2 * DAY_S
 _LATE_S = 300.0
 """How long after a run's end its steps and its nodes' records are still expected."""
 _URGENT_S = 900.0
+_JUST_BEGUN_S = 120.0
 _GIVE_UP_S = 7 * DAY_S
 _SILENT_S = 3600.0
 _REPORTS_WITHIN_S = 30.0
@@ -46,7 +47,7 @@ JobKey = tuple[str, int]
 def reconcile(db: Database, config: Config, now: float) -> bool:
     """Brings stored runs into line with Slurm's accounting, and adds those that are missing.
 
-    Returns True while runs that have just ended still wait for Slurm's word.
+    Returns True while runs that have just begun or ended still wait for Slurm's word.
     If a cluster does not answer, the others are served before SlurmError is raised.
     """
     alive: set[JobKey] = set()
@@ -67,7 +68,10 @@ def reconcile(db: Database, config: Config, now: float) -> bool:
     if failures:
         raise SlurmError("; ".join(dict.fromkeys(map(str, failures.values()))))
     urgent = unsettled_runs(db, now - _URGENT_S) if config.slurm.accounting != "off" else []
-    return any(run.end is not None for run in urgent)
+    unheard = (run for run in urgent if (run.cluster, run.job_id) not in alive)
+    return any(run.end is not None for run in urgent) or any(
+        abs(now - run.start) < _JUST_BEGUN_S for run in unheard
+    )
 
 
 def follow_running(db: Database, config: Config, cluster: str, seen: Sighting) -> None:

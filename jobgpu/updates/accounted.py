@@ -32,6 +32,7 @@ class UnsettledRun(Struct, frozen=True):
 
     cluster: str
     job_id: int
+    start: float
     end: float | None
 
 
@@ -108,7 +109,7 @@ def overlaps_a_settled_run(db: Database, run: Run) -> bool:
 def unsettled_runs(db: Database, since: float) -> list[UnsettledRun]:
     """Lists the runs that lack Slurm's last word, and still run or ended after `since`."""
     rows = db.execute(
-        """SELECT cluster, job_id, end FROM runs INDEXED BY runs_unreconciled
+        """SELECT cluster, job_id, start, end FROM runs INDEXED BY runs_unreconciled
            WHERE NOT reconciled AND (end IS NULL OR end >= ?)""",
         [since],
     )

@@ -1,5 +1,7 @@
 """Records and Slurm's word meet in one run each, whatever the order in which they come."""
 
+from unittest.mock import patch
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from jobgpu.figures.hours import figures_of
 from jobgpu.model.run import Run
 from jobgpu.model.summary import Summary
 from jobgpu.passes.reconcile import reconcile
+from jobgpu.scheduler.rows import Accounted
 from jobgpu.updates.accounted import store_accounted
 from jobgpu.updates.change import changing
 from jobgpu.updates.ingest import store_records
@@ -140,6 +143,19 @@ def test_the_controllers_restart_count_tells_of_the_earlier_run(db):
     tell(db, first, second, slurms_run(101, restart_count=1))
     found = [(run.state, run.records) for run in stored_runs(db)]
     assert found == [("REQUEUED", (first,)), ("COMPLETED", (second,))]
+
+
+@pytest.mark.parametrize(
+    ("known", "age_s", "waits"), [(False, 10, True), (True, 10, False), (False, 200, False)]
+)
+def test_a_run_that_has_just_begun_waits_until_slurms_accounting_has_it(db, known, age_s, waits):
+    tell(db, record_of(elapsed_s=5, ending="running"))
+    running = Accounted(run=slurms_run(state="RUNNING", end=None, reconciled=False))
+    with patch("jobgpu.passes.reconcile.Accounting") as accounting:
+        accounting.return_value.cluster = "lab"
+        accounting.return_value.runs_of.return_value = [running] * known
+        accounting.return_value.ended.return_value = []
+        assert reconcile(db, Config(slurm=SlurmConfig(clusters=("lab",))), START + age_s) == waits
 
 
 def test_a_snapshot_is_closed_once_its_run_has_long_ended(db):
