@@ -45,6 +45,11 @@ class ListEntry(Struct, frozen=True, kw_only=True):
     """The times that tell an array from others that its user has had with the same id."""
 
     @property
+    def identity(self) -> tuple[str, str, float, float]:
+        """The same in two answers that list the same runs, though their ages and hours grow."""
+        return self.run.cluster, self.run.label, self.run.start, self.part.jobs
+
+    @property
     def array(self) -> int | None:
         """The array's id, if the entry stands for several of its runs."""
         return parse_job(self.run.label).job_id if self.part.jobs > 1 else None

@@ -89,12 +89,13 @@ def _list_view(filters: _JobList, selection: Selection, *, at_home: bool) -> Vie
 
     def values() -> dict[str, Any]:
         found = visit().ask(BEHIND, replace(shown, offset=(filters.page - 1) * _PAGE_ROWS))
+        above = {each.identity for each in running.entries}
         return {
             "title": "My jobs" if own else "Jobs",
             "own": own,
             "running": running.entries,
             "all_running": running.after and linker().to_jobs("", now.selection).url,
-            "entries": [each for each in found.entries if each not in running.entries],
+            "entries": [each for each in found.entries if each.identity not in above],
             "selection": selection,
             "filters": filters,
             "tasks_of": lambda entry: _tasks_of(entry, selection, filters.sort),

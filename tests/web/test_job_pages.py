@@ -6,7 +6,7 @@ import io
 import re
 import time
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, count
 
 import pytest
 from msgspec.structs import replace
@@ -107,7 +107,7 @@ def test_a_silent_nodes_readings_have_their_age_and_are_not_current(site):
     assert site.data("/jobs/3")["silent_nodes"] == []
 
 
-def test_a_list_calls_silent_the_nodes_that_the_jobs_own_pages_do(site):
+def test_a_list_calls_silent_the_nodes_that_the_jobs_own_pages_do(site, monkeypatch):
     hangs = running(3, n3=0)
     (record,) = hangs.records
     stale = [replace(s, lately=replace(s.lately, reading_age_s=HOUR)) for s in record.summaries]
@@ -115,6 +115,7 @@ def test_a_list_calls_silent_the_nodes_that_the_jobs_own_pages_do(site):
     tasks = (running(5, n5=0), running(6, n6=HOUR))
     array = (replace(run, array_job_id=5, array_task_id=n) for n, run in enumerate(tasks))
     site.store(running(1, n1=HOUR), running(2, n0=0, n2=HOUR), hangs, running(4, n4=0), *array)
+    monkeypatch.setattr(time, "time", count(time.time(), 0.1).__next__)  # ages grow within a page
 
     def silent(path):
         return sorted(re.findall(r"The last readings from (.*?) are 1 h", site.words(path)))
