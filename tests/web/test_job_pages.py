@@ -116,6 +116,7 @@ def test_a_list_calls_silent_the_nodes_that_the_jobs_own_pages_do(site, monkeypa
     array = (replace(run, array_job_id=5, array_task_id=n) for n, run in enumerate(tasks))
     site.store(running(1, n1=HOUR), running(2, n0=0, n2=HOUR), hangs, running(4, n4=0), *array)
     monkeypatch.setattr(time, "time", count(time.time(), 0.1).__next__)  # ages grow within a page
+    site = Site(site.config)  # a portal keeps the clock that it began with
 
     def silent(path):
         return sorted(re.findall(r"The last readings from (.*?) are 1 h", site.words(path)))
