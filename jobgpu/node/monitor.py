@@ -17,7 +17,7 @@ from jobgpu.model.summariser import Summariser
 from jobgpu.node.attribution import Holder, OwnerOf, leftovers, own_part
 from jobgpu.node.open_run import OpenRun
 from jobgpu.node.pace import ReadingPace
-from jobgpu.node.stack_reads import DeviceReading, loads_of, read_stacks
+from jobgpu.node.stack_reads import DeviceReading, RunReading, read_stacks
 from jobgpu.scheduler.processes import Owner, owner_of
 from jobgpu.system.clock import Clock
 
@@ -196,9 +196,9 @@ class Monitor:
         by_run = defaultdict[str, list[DeviceReading]](list)
         for run, summariser, own, window_s in parts:
             by_run[run.id].append((summariser, own, window_s))
-        seen = [(self.runs[key], each, hosts.get(key)) for key, each in by_run.items()]
-        for run, each, _ in seen if self._may_rest else ():
-            self._pace.note(run.id, loads_of(run, each), min(window_s for _, _, window_s in each))
+        seen = [RunReading(self.runs[key], own, hosts.get(key)) for key, own in by_run.items()]
+        for each in seen if self._may_rest else ():
+            self._pace.note(each.run.id, each.loads, min(each.windows_s))
         if self._hosts and self._hosts.stacks:
             read_stacks(self._hosts.stacks, seen, now_s)
 

@@ -15,20 +15,29 @@ DeviceReading = tuple[Summariser, Reading, float]
 """One device's part of a reading, with its window."""
 
 
-def read_stacks(
-    watch: StackWatch,
-    runs: Sequence[tuple[OpenRun, Sequence[DeviceReading], HostReading | None]],
-    now_s: float,
-) -> None:
+class RunReading:
+    """One reading of all of a run's devices, in their order. None for one that gave none."""
+
+    def __init__(
+        self, run: OpenRun, parts: Sequence[DeviceReading], host: HostReading | None
+    ) -> None:
+        self.run, self.host = run, host
+        own, devices = {id(summariser): reading for summariser, reading, _ in parts}, run.in_order
+        self.readings = [own.get(id(each)) for each in devices]
+        pairs = zip(devices, self.readings, strict=True)
+        self.loads = [load_of(device, reading) if reading else None for device, reading in pairs]
+        self.windows_s = [window_s for _, _, window_s in parts]
+
+
+def read_stacks(watch: StackWatch, runs: Sequence[RunReading], now_s: float) -> None:
     """Tallies each run's latest reading and the looks that have come, and asks for more."""
-    wanted, by_id = {}, {run.id: run for run, _, _ in runs}
-    for run, parts, host in runs:
-        window_s = max(window_s for _, _, window_s in parts)
+    wanted, by_id = {}, {each.run.id: each.run for each in runs}
+    for each in runs:
+        run, readings, host, window_s = each.run, each.readings, each.host, max(each.windows_s)
         if not run.job.wants_stacks:
             run.stacks.unread, run.stacks.failed = "opted_out", 1
         elif window_s and (uid := run.job.uid) is not None:
-            readings = _in_order(run, parts)
-            work = _tallied(run, loads_of(run, parts), window_s)
+            work = _tallied(run, each.loads, window_s)
             ranks = max(len(readings), len(host.gpu_pids) if host else 0)
             wanted[run.id] = Wanted(
                 partial(_order, run, uid, readings, host), work, window_s, ranks
@@ -36,17 +45,6 @@ def read_stacks(
     for run_id, at_s, look in watch.tick(wanted, now_s):
         if seen := by_id.get(run_id):
             seen.stacks.add_look(max(0.0, at_s - seen.start_uptime_s), look)
-
-
-def loads_of(run: OpenRun, parts: Sequence[DeviceReading]) -> list[Load | None]:
-    """What each of a run's devices did, in their order. None for one that gave no reading."""
-    pairs = zip(run.in_order, _in_order(run, parts), strict=True)
-    return [load_of(device, reading) if reading else None for device, reading in pairs]
-
-
-def _in_order(run: OpenRun, parts: Sequence[DeviceReading]) -> list[Reading | None]:
-    own = {id(summariser): reading for summariser, reading, _ in parts}
-    return [own.get(id(each)) for each in run.in_order]
 
 
 def _tallied(run: OpenRun, loads: list[Load | None], window_s: float) -> float:
