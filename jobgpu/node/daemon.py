@@ -57,8 +57,8 @@ class Daemon:
         self._hosts = HostWatch(config.host, judged_from_s=config.findings.min_job_s)
         self._agent = Agent(config, files, self._reader, clock, self._hosts, StepWatch())
         self._reader.open()  # any sooner, and it would start a failing agent again for ever
-        local = config.deliver_to == "local"
-        delivery = self._collect if local else partial(deliver, config, files)
+        self._local = config.deliver_to == "local"
+        delivery = self._collect if self._local else partial(deliver, config, files)
         self._courier = Chore("delivery", delivery, clock)
         self._reporter = Chore("writing reports", self._write_reports, clock)
         self._settings, self._watched = settings, WatchedConfig(settings, load_node_settings)
@@ -109,7 +109,7 @@ class Daemon:
             for hook in hooks:
                 with suppress(OSError):
                     hook.send(b"\n")
-        if called and self._settings.config.deliver_to == "local":
+        if called and self._local:
             self._courier.forget_failures()  # Slurm soon forgets a job that has ended
         due_s = agent.step()
         if agent.has_records:

@@ -68,9 +68,10 @@ def reconcile(db: Database, config: Config, now: float) -> bool:
     if failures:
         raise SlurmError("; ".join(dict.fromkeys(map(str, failures.values()))))
     urgent = unsettled_runs(db, now - _URGENT_S) if config.slurm.accounting != "off" else []
-    unheard = (run for run in urgent if (run.cluster, run.job_id) not in alive)
-    return any(run.end is not None for run in urgent) or any(
-        abs(now - run.start) < _JUST_BEGUN_S for run in unheard
+    return any(
+        run.end is not None
+        or (abs(now - run.start) < _JUST_BEGUN_S and (run.cluster, run.job_id) not in alive)
+        for run in urgent
     )
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from jobgpu.system.clock import Clock
 
 CHORE_DEADLINE_S = 120.0
-FIRST_RETRY_S, LAST_RETRY_S = 2.0, 300.0
+_FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 300.0
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class Chore:
         self._pid: int | None = None
         self._deadline_s = 0.0
         self._due_s: float | None = None
-        self._retry_s = FIRST_RETRY_S
+        self._retry_s = _FIRST_RETRY_S
 
     @property
     def busy(self) -> bool:
@@ -115,7 +115,7 @@ class Chore:
 
     def forget_failures(self) -> None:
         """Has the next failure tried again as soon as a first one is."""
-        self._retry_s = FIRST_RETRY_S
+        self._retry_s = _FIRST_RETRY_S
 
     def poll(self) -> float | None:
         """Reaps, stops or starts the child, as is due.
@@ -126,7 +126,7 @@ class Chore:
         if self._pid is not None:
             self._check(self._pid, now_s)
         if self._pid is None and self._due_s is not None and now_s >= self._due_s:
-            self._due_s = now_s + FIRST_RETRY_S  # stands if the fork fails
+            self._due_s = now_s + _FIRST_RETRY_S  # stands if the fork fails
             self._deadline_s = now_s + CHORE_DEADLINE_S
             self._pid, self._due_s = fork(self._work), None
         return self._deadline_s if self.busy else self._due_s
@@ -145,4 +145,4 @@ class Chore:
         elif self._due_s is None:
             # The jitter keeps a thousand nodes from calling a recovered collector all at once.
             self._due_s = now_s + self._retry_s * random.uniform(0.5, 1)
-            self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
+            self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
